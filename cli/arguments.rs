@@ -1,0 +1,92 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
+use clap::{Args, Parser, Subcommand};
+use gputap_config::JobId;
+use gputap_formats::FORMATS;
+
+/// A GPU profiler that stays on for a whole training run.
+#[derive(Parser)]
+#[command(name = "gputap", version)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Profile a command and all its descendants
+    Run(Box<RunFlags>),
+    /// Validate a config
+    Check {
+        /// The TOML file
+        file: PathBuf,
+    },
+    /// Say what this machine can capture
+    Doctor,
+    /// Replay a bundled recording of a real training job; needs no GPU
+    Demo(OutputFlags),
+}
+
+#[derive(Args)]
+pub(crate) struct RunFlags {
+    #[command(flatten)]
+    pub(crate) output: OutputFlags,
+    /// Make the job wait for gputap, where records would else be dropped and counted
+    #[arg(long)]
+    pub(crate) lossless: bool,
+    /// The job
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub(crate) command: Vec<OsString>,
+    #[command(flatten)]
+    pub(crate) trace: TraceFlags,
+}
+
+#[derive(Args, Default)]
+pub(crate) struct OutputFlags {
+    /// A TOML config; flags override it
+    #[arg(short, long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Where output goes [default: gputap-out]
+    #[arg(short = 'd', long, value_name = "DIR", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) output_directory: Option<String>,
+    /// The name of files other than Parquet; may hold %tag%, %pid%, %rank%, %hostname%, %job% and %run%
+    #[arg(short, long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) output_file: Option<String>,
+    /// What to write [default: parquet]
+    #[arg(short = 'f', long, value_name = "FORMAT", num_args = 1.., value_delimiter = ',', value_parser = formats())]
+    pub(crate) output_format: Vec<String>,
+    /// The id that joins the runs of all hosts and restarts [default: Slurm's or MPI's, else the run's own]
+    #[arg(long, value_name = "ID")]
+    pub(crate) job: Option<JobId>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What to record (with none of these: kernels, copies, ranges and launch calls)")]
+pub(crate) struct TraceFlags {
+    /// Kernels
+    #[arg(long)]
+    pub(crate) kernel_trace: bool,
+    /// Copies and memsets
+    #[arg(long)]
+    pub(crate) memory_copy_trace: bool,
+    /// Ranges and marks
+    #[arg(long)]
+    pub(crate) marker_trace: bool,
+    /// Allocations and frees
+    #[arg(long)]
+    pub(crate) memory_allocation_trace: bool,
+    /// Every call of the GPU's runtime and driver
+    #[arg(long, visible_alias = "hip-trace")]
+    pub(crate) api_trace: bool,
+    /// All of the above
+    #[arg(short, long)]
+    pub(crate) runtime_trace: bool,
+}
+
+fn formats() -> PossibleValuesParser {
+    PossibleValuesParser::new(["parquet"].into_iter().chain(FORMATS.iter().map(|format| format.name)))
+}

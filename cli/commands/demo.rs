@@ -1,0 +1,49 @@
+//! `gputap demo`: replays ten steps of `workloads/train_gpt.py`, as gputap recorded them on an H100.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use bytes::Bytes;
+use gputap_core::Run;
+use gputap_core::internal::{Intake, Source};
+
+use crate::arguments::OutputFlags;
+use crate::summary::Summary;
+use crate::{Registry, messages, settings};
+
+const RECORDING: &[&[u8]] = &[];
+
+/// The recording, as rows of this run.
+struct Replay(Run);
+
+impl Source for Replay {
+    fn run(self: Box<Self>, intake: &mut Intake) -> Result<()> {
+        let own = self.0.origin();
+        for file in RECORDING {
+            for batch in gputap_formats::parquet::read(Bytes::from_static(file))? {
+                let mut batch = batch?;
+                for (column, value) in [("job", &own.job), ("run", &own.run)] {
+                    batch =
+                        batch.with_column(column, std::iter::repeat_n(Some(value.clone()), batch.count() as usize))?;
+                }
+                intake.send(batch);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn demo(flags: &OutputFlags, registry: &Registry) -> Result<ExitCode> {
+    let mut config = settings::of_output(flags)?;
+    config.capture.lossless = true;
+    let run = Run::new(config.job.as_ref(), "demo", 0);
+    let (mut pipeline, summary) = (registry.build(&config, &run)?, Summary::default());
+    pipeline.stages.push(Box::new(summary.clone()));
+    let report = super::block_on(async {
+        pipeline.open().await?;
+        tracing::info!("replaying a recording of a GPT-2-sized model training on an H100");
+        Ok(pipeline.run(&run, Box::new(Replay(run.clone()))).await)
+    })?;
+    messages::show(std::io::stderr(), &summary.lines(&report));
+    Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,45 @@
+//! `gputap doctor`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use gputap_config::Capture;
+use gputap_core::Run;
+use gputap_host::{Agent, Finding, Live};
+
+use crate::messages;
+
+/// Fails only where nothing at all could be captured.
+pub(crate) fn doctor() -> Result<ExitCode> {
+    let agent = Agent::install(super::AGENT);
+    let socket = Live::listen(&Capture::default(), &Run::new(None, "doctor", 0));
+    let ours = [
+        finding("Interceptor", agent.as_ref().map(|agent| format!("loads from {}", agent.path().display()))),
+        finding("Socket", socket.as_ref().map(|_| "a job in this network namespace can connect".to_owned())),
+    ];
+    let vendors = agent.as_ref().map_or(Ok(Vec::new()), Agent::probe)?;
+
+    let line = |Finding { subject, found, detail }: &Finding| {
+        format!("{:<8}{subject:<15}{detail}", if *found { "ok" } else { "missing" })
+    };
+    let mut lines: Vec<_> = ours.iter().chain(&vendors).map(line).collect();
+    let all_found = |findings: &[Finding]| findings.iter().all(|finding| finding.found);
+    let verdict = match (all_found(&ours), all_found(&vendors)) {
+        (true, true) => "This machine can capture kernels, copies, API calls, allocations and NVTX ranges.",
+        (true, false) => {
+            "This machine can capture NVTX ranges. GPU work needs what is missing; a PyTorch job brings its own CUPTI."
+        }
+        (false, _) => "This machine can capture nothing.",
+    };
+    lines.extend([String::new(), verdict.to_owned()]);
+    messages::show(std::io::stdout(), &lines);
+    Ok(if all_found(&ours) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn finding(subject: &str, outcome: Result<String, &anyhow::Error>) -> Finding {
+    Finding {
+        subject: subject.to_owned(),
+        found: outcome.is_ok(),
+        detail: outcome.unwrap_or_else(|error| format!("{error:#}")),
+    }
+}

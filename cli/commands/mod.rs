@@ -1,0 +1,25 @@
+//! The commands, a file each.
+
+mod check;
+mod demo;
+mod doctor;
+mod run;
+
+use anyhow::Result;
+
+pub(crate) use check::check;
+pub(crate) use demo::demo;
+pub(crate) use doctor::doctor;
+pub(crate) use run::run;
+
+/// The interceptor, as `build.rs` built it.
+const AGENT: &[u8] = include_bytes!(env!("GPUTAP_AGENT_LIBRARY"));
+
+/// Runs a command's asynchronous part, and waits for nothing after it: a sink that was given up may be stuck for good.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    // Not one for each core, since the cores are the job's.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,65 @@
+//! `gputap run`.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use gputap_core::Run;
+use gputap_host::{Agent, Job, Live, Seen};
+
+use crate::arguments::RunFlags;
+use crate::summary::{Summary, counted};
+use crate::{Registry, messages, settings};
+
+const NOBODY_CONNECTED: [&str; 6] = [
+    "gputap: no process connected, so nothing was recorded. A process connects when it first uses CUDA or NVTX.",
+    "  If the job did use them, something stood between it and gputap:",
+    "  - srun, ssh or mpirun started it on another host or from a daemon. Put gputap inside: srun gputap run -- ...",
+    "  - a container or a sandbox hid gputap's socket or library. Run gputap inside the container",
+    "  - sudo or `env -i` cleared CUDA_INJECTION64_PATH, NVTX_INJECTION64_PATH or GPUTAP_AGENT",
+    "  `gputap doctor` says what this machine can capture.",
+];
+
+pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
+    let config = settings::of_run(flags)?;
+    let (program, arguments) = flags.command.split_first().context("no command was given")?;
+    let run = Run::new(config.job.as_ref(), &base_name(program), gputap_host::own_rank());
+    let (mut pipeline, summary) = (registry.build(&config, &run)?, Summary::default());
+    pipeline.stages.push(Box::new(summary.clone()));
+    let (agent, mut live) = (Agent::install(super::AGENT)?, Live::listen(&config.capture, &run)?);
+
+    super::block_on(async {
+        pipeline.open().await?;
+        let job = match Job::start(program, arguments, &agent, &mut live) {
+            Ok(job) => job,
+            Err(error) => {
+                tracing::error!("cannot start {}: {error}", program.display());
+                // As a shell would have it.
+                return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
+            }
+        };
+        let ending = live.ending();
+        let waited = async {
+            let status = job.wait().await;
+            ending.command_ended(status.as_ref().ok().copied());
+            status
+        };
+        let (report, status) = tokio::join!(pipeline.run(&run, Box::new(live)), waited);
+
+        let Seen { processes, unjoined } = ending.seen();
+        let mut lines =
+            if processes == 0 { NOBODY_CONNECTED.map(str::to_owned).into() } else { summary.lines(&report) };
+        if unjoined > 0 {
+            let work = counted(unjoined, "kernel or copy", "kernels or copies");
+            lines.push(format!("  No launch was seen for {work}, so `marker` and `step` are null there"));
+        }
+        messages::show(std::io::stderr(), &lines);
+        Ok(gputap_host::end_like(status.context("cannot tell how the job ended")?))
+    })
+}
+
+fn base_name(program: &OsString) -> String {
+    Path::new(program).file_name().unwrap_or(program).to_string_lossy().into_owned()
+}

@@ -1,0 +1,45 @@
+//! gputap as a library: the whole command line, with sinks and stages of your own beside the built-in ones.
+//!
+//! Implement [`Sink`] or [`Stage`], add it to a [`Registry`] under the name that a config gives as its `type`, and
+//! call [`main`]. What this crate exports is the whole stable Rust API; the workspace's other crates are its parts.
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod commands;
+mod messages;
+mod registry;
+mod settings;
+mod summary;
+
+use std::process::ExitCode;
+
+pub use anyhow::{Error, Result};
+pub use arrow;
+pub use async_trait::async_trait;
+use clap::Parser;
+pub use gputap_config::{Error as ConfigError, Options};
+pub use gputap_core::{Batch, Emitter, Receipt, Run, Sink, Stage, Table};
+pub use registry::Registry;
+
+use arguments::{Arguments, Command};
+
+/// The exit status when gputap refuses to start. clap uses the same for a wrong flag.
+const REFUSED: u8 = 2;
+
+/// Runs the command line of this process.
+///
+/// After `run`, the result is the job's exit status; if a signal killed the job, this process dies of it too.
+pub fn main(registry: Registry) -> ExitCode {
+    let Arguments { command } = Arguments::parse();
+    messages::install();
+    let outcome = match command {
+        Command::Run(run) => commands::run(&run, &registry),
+        Command::Check { file } => commands::check(&file, &registry),
+        Command::Doctor => commands::doctor(),
+        Command::Demo(output) => commands::demo(&output, &registry),
+    };
+    outcome.unwrap_or_else(|error| {
+        tracing::error!("{error:#}");
+        ExitCode::from(REFUSED)
+    })
+}

@@ -1,0 +1,40 @@
+//! gputap's own messages, which go to stderr so that the job's output stays its own.
+
+use std::fmt;
+use std::io::Write;
+
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
+
+struct Plain;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Plain {
+    fn format_event(&self, context: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+        out.write_str(match *event.metadata().level() {
+            Level::ERROR => "gputap: error: ",
+            Level::WARN => "gputap: warning: ",
+            _ => "gputap: ",
+        })?;
+        context.format_fields(out.by_ref(), event)?;
+        writeln!(out)
+    }
+}
+
+/// Shows our crates' messages and no library's, since those can hold a URL with its credentials.
+pub(crate) fn install() {
+    let lines =
+        tracing_subscriber::fmt::layer().event_format(Plain).with_writer(std::io::stderr).log_internal_errors(false);
+    // A program that embeds gputap may have a subscriber of its own, which then stays.
+    let _ = tracing_subscriber::registry()
+        .with(lines.with_filter(Targets::new().with_target("gputap", Level::INFO)))
+        .try_init();
+}
+
+/// Writes lines in one piece. A closed pipe is no reason to fail, least of all after the job has run.
+pub(crate) fn show(mut out: impl Write, lines: &[String]) {
+    let _ = out.write_all((lines.join("\n") + "\n").as_bytes());
+}

@@ -1,0 +1,81 @@
+//! The `[capture]` table.
+
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use crate::{Bytes, Period};
+
+/// What is recorded in the job, and how.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Capture {
+    /// The kinds of record.
+    #[serde(deserialize_with = "some_kinds")]
+    pub trace: Vec<Trace>,
+    /// A pattern for the names of the ranges that are steps.
+    #[serde(deserialize_with = "light_pattern")]
+    pub step_marker: String,
+    /// Whether the job waits where records would else be dropped.
+    pub lossless: bool,
+    /// The size of each thread's lane in the ring, rounded up to a power of two.
+    #[serde(deserialize_with = "ring_size")]
+    pub ring_size: Bytes,
+    /// How often the vendor's library is asked for its records.
+    pub flush_every: Period,
+    /// How long the sinks get to finish once the job has ended.
+    pub drain_timeout: Period,
+}
+
+/// A kind of record.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Trace {
+    /// Kernels.
+    Kernel,
+    /// Copies and memsets.
+    Copy,
+    /// Ranges and marks.
+    Marker,
+    /// The API calls that launch kernels, copies and memsets.
+    Launch,
+    /// Every API call.
+    Api,
+    /// Allocations and frees.
+    Allocation,
+}
+
+impl Default for Capture {
+    fn default() -> Self {
+        Self {
+            trace: vec![Trace::Kernel, Trace::Copy, Trace::Marker, Trace::Launch],
+            step_marker: r"^(step|ProfilerStep)\b".to_owned(),
+            lossless: false,
+            ring_size: Bytes(2 << 20),
+            flush_every: Period(Duration::from_secs(1)),
+            drain_timeout: Period(Duration::from_secs(30)),
+        }
+    }
+}
+
+fn some_kinds<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Trace>, D::Error> {
+    Some(Vec::deserialize(input)?).filter(|kinds| !kinds.is_empty()).ok_or(Error::custom("name at least one kind"))
+}
+
+/// Checked with the small engine that will run it inside the job, where it arrives through the environment.
+fn light_pattern<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    let pattern = String::deserialize(input)?;
+    if pattern.len() > 4096 || pattern.contains('\0') {
+        return Err(Error::custom("a pattern may be at most 4096 bytes, none of them NUL"));
+    }
+    regex_lite::Regex::new(&pattern).map_err(|error| Error::custom(format!("not a valid pattern: {error}")))?;
+    Ok(pattern)
+}
+
+fn ring_size<'de, D: Deserializer<'de>>(input: D) -> Result<Bytes, D::Error> {
+    let in_range = |size: &Bytes| (1 << 10..=256 << 20).contains(&size.0);
+    Some(Bytes::deserialize(input)?).filter(in_range).ok_or(Error::custom("must be between 1 KiB and 256 MiB"))
+}

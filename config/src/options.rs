@@ -1,0 +1,117 @@
+//! A TOML table that remembers where each of its keys stood.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::Component;
+use crate::error::{Error, reword};
+
+struct File {
+    name: String,
+    text: String,
+}
+
+/// The keys of one stage or sink.
+#[derive(Clone, Default)]
+pub struct Options {
+    table: DeTable<'static>,
+    span: Range<usize>,
+    file: Option<Arc<File>>,
+}
+
+/// The span of what a flag has set: it is in no file.
+const NOWHERE: Range<usize> = usize::MAX..usize::MAX;
+
+impl Options {
+    pub(crate) fn from_text(name: &str, text: &str) -> Result<Self, Error> {
+        let file = Some(Arc::new(File { name: name.to_owned(), text: text.to_owned() }));
+        let empty = Self { file, ..Self::default() };
+        // toml's spanned tables borrow their text for good. A config is small, and is read once.
+        match DeTable::parse(text.to_owned().leak()) {
+            Ok(table) => Ok(Self { table: table.into_inner(), ..empty }),
+            Err(error) => Err(empty.error_at(error.span().unwrap_or(NOWHERE), error.message())),
+        }
+    }
+
+    /// Reads the keys into a type. Give that `#[serde(deny_unknown_fields)]`, so that a misspelt key is refused.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        T::deserialize(toml::Deserializer::from(Spanned::new(self.span.clone(), self.table.clone()))).map_err(|error| {
+            let span = error.span().unwrap_or(self.span.clone());
+            let message = reword(error.message());
+            match key_around(&self.table, span.start) {
+                Some(key) => self.error_at(span, format!("{key}: {message}")),
+                None => self.error_at(span, message),
+            }
+        })
+    }
+
+    /// An error at the line of `key`, or at that of the table if it has no such key.
+    pub fn error(&self, key: &str, message: impl fmt::Display) -> Error {
+        self.error_at(self.table.get(key).map_or(self.span.clone(), Spanned::span), format!("{key}: {message}"))
+    }
+
+    /// The value of a key, if it is a string.
+    #[doc(hidden)]
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.table.get(key)?.get_ref().as_str()
+    }
+
+    /// Whether it has a key.
+    #[doc(hidden)]
+    pub fn has(&self, key: &str) -> bool {
+        self.table.contains_key(key)
+    }
+
+    /// Sets a key, as a flag does.
+    #[doc(hidden)]
+    pub fn set(&mut self, key: &str, value: &str) {
+        let value = Spanned::new(NOWHERE, DeValue::String(value.to_owned().into()));
+        self.table.insert(Spanned::new(NOWHERE, key.to_owned().into()), value);
+    }
+
+    /// Hides `type` from the component's own parser. Errors about the whole table point at its line from now on.
+    pub(crate) fn remove_type(&mut self) {
+        self.span = self.table.remove("type").map_or(self.span.clone(), |value| value.span());
+    }
+
+    /// Takes out an array of tables that each have a `type`.
+    #[doc(hidden)]
+    pub fn take_components(&mut self, key: &str) -> Result<Vec<Component>, Error> {
+        let Some(value) = self.table.remove(key) else { return Ok(Vec::new()) };
+        let misshapen = || self.error_at(value.span(), format!("write each `{key}` as a table under `[[{key}]]`"));
+        let tables = value.get_ref().as_array().ok_or_else(misshapen)?.iter().map(|item| {
+            let table = item.get_ref().as_table().ok_or_else(misshapen)?.clone();
+            Component::from_options(Self { table, span: item.span(), file: self.file.clone() })
+        });
+        tables.collect()
+    }
+
+    fn error_at(&self, span: Range<usize>, message: impl Into<String>) -> Error {
+        let place = self.file.as_ref().and_then(|file| {
+            let lines_before = file.text.as_bytes().get(..span.start)?.iter().filter(|&&byte| byte == b'\n').count();
+            Some(format!("{}:{}", file.name, lines_before + 1))
+        });
+        Error { place, message: message.into() }
+    }
+}
+
+/// Shows the keys alone, since a value may be a secret.
+impl fmt::Debug for Options {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_list().entries(self.table.keys().map(Spanned::get_ref)).finish()
+    }
+}
+
+/// The innermost key whose value holds this offset.
+fn key_around<'a>(table: &'a DeTable<'_>, offset: usize) -> Option<&'a str> {
+    table.iter().find_map(|(key, value)| match value.get_ref() {
+        DeValue::Table(inner) => key_around(inner, offset),
+        DeValue::Array(items) if items.iter().any(|item| item.get_ref().is_table()) => None,
+        _ => value.span().contains(&offset).then_some(key.get_ref().as_ref()),
+    })
+}

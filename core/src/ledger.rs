@@ -1,0 +1,278 @@
+//! The loss ledger. For every sink and table: produced = written + filtered + lost.
+//!
+//! Counts of losses reach each sink from here and not through a channel, so they are never dropped themselves.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::run::unix_now_ns;
+use crate::table::declarations::{Loss, Rows};
+use crate::table::{Batch, Origin, Table, Text, text};
+
+/// Past this many different entries, further ones are counted together.
+const MAX_ENTRIES: usize = 4096;
+
+/// Where and why records were lost.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Cause {
+    /// See the `losses` table.
+    pub place: Text,
+    /// Likewise.
+    pub reason: Text,
+    /// The table that lacks them.
+    pub table: Option<Table>,
+    /// The one sink that lacks them.
+    pub sink: Option<Text>,
+}
+
+impl Cause {
+    /// A cause, of whichever sinks come after the place where it is counted.
+    pub fn new(place: Text, reason: Text, table: Option<Table>) -> Self {
+        Self { place, reason, table, sink: None }
+    }
+}
+
+/// One sink's account of one table.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Balance {
+    /// Rows that the job or a stage made.
+    pub produced: u64,
+    /// Rows that the sink has stored.
+    pub written: u64,
+    /// Rows that were left out on purpose.
+    pub filtered: u64,
+    /// Rows that were lost.
+    pub lost: u64,
+}
+
+/// The ledger at the end of a run.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// For each sink, its name and its account of each table.
+    pub sinks: Vec<(Text, BTreeMap<Table, Balance>)>,
+    /// All losses.
+    pub losses: BTreeMap<Cause, u64>,
+    /// What each sink says of where its data is.
+    pub locations: Vec<String>,
+    /// Whether the source, a stage or a sink had an error.
+    pub failed: bool,
+}
+
+/// Losses that a sink has not stored yet: their count, and the time of the first.
+#[derive(Default)]
+struct Unreported(foldhash::HashMap<(Cause, Origin), (u64, i64)>);
+
+impl Unreported {
+    fn add(&mut self, mut key: (Cause, Origin), (count, time_ns): (u64, i64), own: &Origin) {
+        if self.0.len() >= MAX_ENTRIES && !self.0.contains_key(&key) {
+            key = (lumped(key.0), own.clone());
+        }
+        let entry = self.0.entry(key).or_insert((0, time_ns));
+        entry.0 = entry.0.saturating_add(count);
+    }
+
+    fn extend(&mut self, other: Self, own: &Origin) {
+        other.0.into_iter().for_each(|(key, entry)| self.add(key, entry, own));
+    }
+}
+
+fn lumped(cause: Cause) -> Cause {
+    Cause { place: text!("various"), reason: text!("too many kinds of loss to list"), ..cause }
+}
+
+#[derive(Default)]
+struct SinkBook {
+    name: Text,
+    balances: BTreeMap<Table, Balance>,
+    unreported: Unreported,
+    /// Its account is closed, and whatever the sink still says is ignored.
+    sealed: bool,
+}
+
+struct Books {
+    own: Origin,
+    sinks: Vec<SinkBook>,
+    totals: BTreeMap<Cause, u64>,
+    failed: bool,
+}
+
+/// A handle on the ledger, for entries that concern all sinks or one.
+#[derive(Clone)]
+pub(crate) struct Account {
+    books: Arc<Mutex<Books>>,
+    sink: Option<usize>,
+}
+
+impl Account {
+    pub(crate) fn new(own: Origin, sinks: impl Iterator<Item = Text>) -> Self {
+        let sinks = sinks.map(|name| SinkBook { name, ..SinkBook::default() }).collect();
+        Self { books: Arc::new(Mutex::new(Books { own, sinks, totals: BTreeMap::new(), failed: false })), sink: None }
+    }
+
+    pub(crate) fn of_sink(&self, index: usize) -> Self {
+        Self { books: self.books.clone(), sink: Some(index) }
+    }
+
+    fn enter(&self, table: Table, count: u64, side: fn(&mut Balance) -> &mut u64) {
+        for (index, sink) in self.books.lock().sinks.iter_mut().enumerate() {
+            if self.sink.is_none_or(|only| only == index) && !sink.sealed {
+                let total = side(sink.balances.entry(table).or_default());
+                *total = total.saturating_add(count);
+            }
+        }
+    }
+
+    pub(crate) fn produced(&self, table: Table, count: u64) {
+        self.enter(table, count, |balance| &mut balance.produced);
+    }
+
+    pub(crate) fn filtered(&self, table: Table, count: u64) {
+        self.enter(table, count, |balance| &mut balance.filtered);
+    }
+
+    /// Counts a loss of one process's records, or else of rows of any.
+    pub(crate) fn lost(&self, mut cause: Cause, origin: Option<&Origin>, count: u64) {
+        if count == 0 || self.sink.is_some_and(|index| self.books.lock().sinks[index].sealed) {
+            return;
+        }
+        if let Some(table) = cause.table {
+            self.enter(table, count, |balance| &mut balance.lost);
+        }
+        let Books { own, sinks, totals, .. } = &mut *self.books.lock();
+        cause.sink = self.sink.map(|index| sinks[index].name.clone());
+        for sink in sinks {
+            sink.unreported.add((cause.clone(), origin.unwrap_or(own).clone()), (count, unix_now_ns()), own);
+        }
+        let cause = if totals.len() >= MAX_ENTRIES && !totals.contains_key(&cause) { lumped(cause) } else { cause };
+        let total = totals.entry(cause).or_default();
+        *total = total.saturating_add(count);
+    }
+
+    pub(crate) fn set_failed(&self) {
+        self.books.lock().failed = true;
+    }
+
+    pub(crate) fn receipt(&self, batch: &Batch) -> Receipt {
+        Receipt { account: self.clone(), table: batch.table(), rows: batch.count(), losses: Unreported::default() }
+    }
+
+    /// The next batch of `losses` rows for this sink.
+    pub(crate) fn unreported(&self) -> Option<(Batch, Receipt)> {
+        let losses = std::mem::take(&mut self.books.lock().sinks[self.sink?].unreported);
+        let (mut rows, mut batch, mut taken) = (Rows::default(), None, Unreported::default());
+        let mut losses = losses.0.into_iter();
+        for (key, entry @ (count, time_ns)) in losses.by_ref() {
+            let (Cause { place, reason, table, sink }, table_name) =
+                (key.0.clone(), |table: Table| table.name().into());
+            let count = count.min(i64::MAX as u64) as i64;
+            batch = rows.push(&key.1, &Loss { place, reason, count, table_name: table.map(table_name), sink, time_ns });
+            taken.0.insert(key, entry);
+            if batch.is_some() {
+                break;
+            }
+        }
+        self.report_again(Unreported(losses.collect()));
+        let batch = batch.or_else(|| rows.finish().next())?;
+        let mut receipt = self.receipt(&batch);
+        receipt.losses = taken;
+        Some((batch, receipt))
+    }
+
+    fn report_again(&self, losses: Unreported) {
+        let Books { own, sinks, .. } = &mut *self.books.lock();
+        if let Some(index) = self.sink {
+            sinks[index].unreported.extend(losses, own);
+        }
+    }
+
+    /// Counts as lost whatever this sink has not accounted for, and takes no more entries from it.
+    pub(crate) fn seal(&self, reason: Text) {
+        let Some(index) = self.sink else { return };
+        let balances = self.books.lock().sinks[index].balances.clone();
+        for (table, Balance { produced, written, filtered, lost }) in balances {
+            let open = produced.saturating_sub(written).saturating_sub(filtered).saturating_sub(lost);
+            self.lost(Cause::new(text!("sink"), reason.clone(), Some(table)), None, open);
+        }
+        self.books.lock().sinks[index].sealed = true;
+    }
+
+    pub(crate) fn report(&self, locations: Vec<String>) -> Report {
+        let books = self.books.lock();
+        let sinks = books.sinks.iter().map(|sink| (sink.name.clone(), sink.balances.clone())).collect();
+        Report { sinks, losses: books.totals.clone(), locations, failed: books.failed }
+    }
+}
+
+/// A sink's duty to say what became of some rows. One that is dropped unsettled counts them as lost.
+#[must_use = "settle it, or its rows count as lost"]
+pub struct Receipt {
+    account: Account,
+    table: Table,
+    rows: u64,
+    /// For rows of `losses`: what they say, so that they can be offered again.
+    losses: Unreported,
+}
+
+impl Receipt {
+    /// The rows are stored.
+    pub fn written(mut self) {
+        self.settle(|balance| &mut balance.written);
+    }
+
+    /// The sink has no use for the rows.
+    pub fn filtered(mut self) {
+        self.settle(|balance| &mut balance.filtered);
+    }
+
+    /// The rows are gone. The reason goes into the `losses` table.
+    pub fn lost(mut self, reason: &'static str) {
+        self.lose(reason);
+    }
+
+    /// Takes over another receipt of the same table, for a sink that stores many batches at once.
+    ///
+    /// # Panics
+    /// If the other is of another table.
+    pub fn merge(&mut self, mut other: Self) {
+        assert_eq!(self.table, other.table, "a receipt is for one table");
+        self.rows += std::mem::take(&mut other.rows);
+        if self.table == Table::Losses {
+            let own = self.account.books.lock().own.clone();
+            self.losses.extend(std::mem::take(&mut other.losses), &own);
+        }
+    }
+
+    /// Splits off a receipt for up to `rows` of the rows, which are to have another fate.
+    pub fn split(&mut self, rows: u64) -> Self {
+        let rows = rows.min(self.rows);
+        self.rows -= rows;
+        // What rows of `losses` say cannot be told apart by count, so it goes with the last of them.
+        let losses = if self.rows == 0 { std::mem::take(&mut self.losses) } else { Unreported::default() };
+        Self { account: self.account.clone(), table: self.table, rows, losses }
+    }
+
+    fn settle(&mut self, side: fn(&mut Balance) -> &mut u64) {
+        let rows = std::mem::take(&mut self.rows);
+        // Rows of `losses` can be offered many times, and enter the account only once they stay.
+        if self.table == Table::Losses {
+            self.account.produced(self.table, rows);
+        }
+        self.account.enter(self.table, rows, side);
+    }
+
+    fn lose(&mut self, reason: &'static str) {
+        match (std::mem::take(&mut self.rows), self.table) {
+            (0, _) => {}
+            (_, Table::Losses) => self.account.report_again(std::mem::take(&mut self.losses)),
+            (rows, table) => self.account.lost(Cause::new(text!("sink"), reason.into(), Some(table)), None, rows),
+        }
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        self.lose("it failed to write them");
+    }
+}

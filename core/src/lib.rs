@@ -1,0 +1,26 @@
+//! The tables, and the pipeline that carries them from a [`Source`] through [`Stage`]s to [`Sink`]s.
+#![forbid(unsafe_code)]
+
+mod generations;
+mod ledger;
+mod pipeline;
+mod run;
+mod symbol;
+mod table;
+
+pub use ledger::Receipt;
+pub use pipeline::{Emitter, Sink, Stage};
+pub use run::Run;
+pub use table::{Batch, Table};
+
+/// What gputap's own crates share. None of it is stable.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::generations::Generations;
+    pub use crate::ledger::{Balance, Cause, Report};
+    pub use crate::pipeline::{Intake, Outlet, Pipeline, Source};
+    pub use crate::run::{printable, unix_now_ns};
+    pub use crate::symbol::demangle;
+    pub use crate::table::declarations::*;
+    pub use crate::table::{Column, Origin, Row, SCHEMA_VERSION, Text, text};
+}

@@ -1,0 +1,78 @@
+//! A channel of batches that is bounded in bytes.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::Batch;
+
+/// A batch holds its room until the receiver has taken it.
+type Queued = (Batch, OwnedSemaphorePermit);
+
+pub(super) struct Sender {
+    queue: flume::Sender<Queued>,
+    room: Arc<Semaphore>,
+    capacity: usize,
+}
+
+pub(super) struct Receiver {
+    queue: flume::Receiver<Queued>,
+    room: Arc<Semaphore>,
+}
+
+/// Why a batch was not taken.
+#[derive(Debug, PartialEq)]
+pub(super) enum Refusal {
+    Full,
+    Closed,
+}
+
+pub(super) fn channel(capacity: usize) -> (Sender, Receiver) {
+    let ((sender, receiver), room) = (flume::unbounded(), Arc::new(Semaphore::new(capacity)));
+    (Sender { queue: sender, room: room.clone(), capacity }, Receiver { queue: receiver, room })
+}
+
+impl Sender {
+    /// Even the largest batch can pass, one at a time.
+    fn weight(&self, batch: &Batch) -> u32 {
+        batch.records().get_array_memory_size().min(self.capacity / 2 + 1) as u32
+    }
+
+    pub(super) async fn send(&self, batch: Batch) -> Result<(), Refusal> {
+        let room = self.room.clone().acquire_many_owned(self.weight(&batch)).await.map_err(|_| Refusal::Closed)?;
+        self.queue.send((batch, room)).map_err(|_| Refusal::Closed)
+    }
+
+    /// Detail leaves the last eighth free, so that a flood of kernels cannot push out the small tables.
+    pub(super) fn try_send(&self, batch: Batch) -> Result<(), Refusal> {
+        let (weight, reserve) = (self.weight(&batch), if batch.table().is_detail() { self.capacity / 8 } else { 0 });
+        if self.room.available_permits() < weight as usize + reserve && !self.room.is_closed() {
+            return Err(Refusal::Full);
+        }
+        let room = self.room.clone().try_acquire_many_owned(weight).map_err(|_| Refusal::Closed)?;
+        self.queue.send((batch, room)).map_err(|_| Refusal::Closed)
+    }
+}
+
+/// What a receiver wakes up for.
+pub(super) enum Event {
+    Batch(Batch),
+    Tick,
+}
+
+impl Receiver {
+    /// `None` once the sender has gone and all is taken.
+    pub(super) async fn next(&self, ticks: &mut tokio::time::Interval) -> Option<Event> {
+        tokio::select! {
+            biased;
+            _ = ticks.tick() => Some(Event::Tick),
+            queued = self.queue.recv_async() => queued.ok().map(|(batch, _)| Event::Batch(batch)),
+        }
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        self.room.close();
+    }
+}

@@ -1,0 +1,176 @@
+//! The runtime: a thread for the source, a task for each stage and each sink, and bounded channels between them.
+
+mod channel;
+mod sink;
+mod source;
+mod stage;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::join_all;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, Interval, MissedTickBehavior};
+
+use crate::ledger::{Account, Cause, Report};
+use crate::table::declarations::Rows;
+use crate::table::{Batch, Text, text};
+use crate::{Run, run::printable};
+use channel::{Refusal, Sender, channel};
+pub use sink::Sink;
+pub use source::{Intake, Source};
+pub use stage::{Emitter, Stage};
+
+const STAGE_QUEUE_BYTES: usize = 4 << 20;
+/// Queues share their batches, so several sinks that lag take no more than the one that lags most.
+const SINK_QUEUE_BYTES: usize = 48 << 20;
+const TICK: Duration = Duration::from_secs(1);
+
+/// A sink, ready to be run.
+pub struct Outlet {
+    /// What the ledger and messages call it.
+    pub name: Text,
+    /// The sink.
+    pub sink: Box<dyn Sink>,
+    /// Stages for this sink alone.
+    pub stages: Vec<Box<dyn Stage>>,
+    /// Whether the pipeline waits for it. If not, what it has no room for is lost to it, and its end has a deadline.
+    pub lossless: bool,
+}
+
+/// Stages and sinks, not yet running.
+pub struct Pipeline {
+    /// The stages, in order.
+    pub stages: Vec<Box<dyn Stage>>,
+    /// The sinks.
+    pub outlets: Vec<Outlet>,
+    /// How long sinks that are not lossless get to finish.
+    pub drain_timeout: Duration,
+}
+
+impl Pipeline {
+    /// Makes sure that every sink can write.
+    pub async fn open(&mut self) -> Result<()> {
+        for Outlet { name, sink, .. } in &mut self.outlets {
+            sink.open().await.with_context(|| format!("the {name} sink cannot write"))?;
+        }
+        Ok(())
+    }
+
+    /// Runs until the source has ended and all has drained, in order from the source to the sinks.
+    pub async fn run(self, run: &Run, source: Box<dyn Source>) -> Report {
+        let account = Account::new(run.origin().clone(), self.outlets.iter().map(|outlet| outlet.name.clone()));
+        let (mut branches, mut sinks) = (Vec::new(), Vec::new());
+        for (index, Outlet { name, sink, stages, lossless }) in self.outlets.into_iter().enumerate() {
+            let (account, (queue, input)) = (account.of_sink(index), channel(SINK_QUEUE_BYTES));
+            let stages = stages.into_iter().map(|stage| stage::Running::new(stage, &account)).collect();
+            let complaints = Complaints::new(format!("the {name} sink"), &account);
+            let running = sink::Running { sink, stages, account: account.clone(), complaints };
+            let limit = (!lossless).then_some(self.drain_timeout);
+            sinks.push((Watch { name, account: account.clone(), limit }, tokio::spawn(running.drive(input))));
+            branches.push(Branch { queue, account, waits: lossless });
+        }
+
+        let (mut next, mut stages) = (Next(branches), Vec::new());
+        for stage in self.stages.into_iter().rev() {
+            let (queue, input) = channel(STAGE_QUEUE_BYTES);
+            let after =
+                std::mem::replace(&mut next, Next(vec![Branch { queue, account: account.clone(), waits: true }]));
+            stages.push(tokio::spawn(stage::Running::new(stage, &account).drive(input, after)));
+        }
+
+        let mut intake = Intake { rows: Rows::default(), next, account: account.clone() };
+        let source = tokio::task::spawn_blocking(move || {
+            let outcome = source.run(&mut intake);
+            intake.flush();
+            outcome
+        });
+        Complaints::new("the source".into(), &account).check(source.await.unwrap_or_else(|error| Err(error.into())));
+        join_all(stages).await;
+
+        let stored =
+            join_all(sinks.into_iter().map(async |(watch, task)| Some((watch.wait(task).await?, watch)))).await;
+        let closed = stored.into_iter().flatten().map(async |(running, watch)| {
+            let locations = watch.wait(tokio::spawn(running.close())).await;
+            watch.account.seal(text!("it did not say what became of them"));
+            locations
+        });
+        account.report(join_all(closed).await.into_iter().flatten().flatten().collect())
+    }
+}
+
+/// Waits for a sink's task, and closes its account if that fails.
+struct Watch {
+    name: Text,
+    account: Account,
+    limit: Option<Duration>,
+}
+
+impl Watch {
+    async fn wait<T>(&self, mut task: JoinHandle<T>) -> Option<T> {
+        let reason = match tokio::time::timeout(self.limit.unwrap_or(Duration::MAX), &mut task).await {
+            Ok(Ok(result)) => return Some(result),
+            Ok(Err(_)) => text!("it crashed"),
+            Err(_) => text!("it did not finish within drain_timeout"),
+        };
+        tracing::error!("the {} sink was given up: {reason}", self.name);
+        self.account.set_failed();
+        self.account.seal(reason);
+        task.abort();
+        None
+    }
+}
+
+/// Where a source or a stage sends: to the next stage, or to every sink.
+struct Next(Vec<Branch>);
+
+struct Branch {
+    queue: Sender,
+    account: Account,
+    waits: bool,
+}
+
+impl Next {
+    async fn send(&self, batch: Batch) {
+        for Branch { queue, account, waits } in &self.0 {
+            let reason = match if *waits { queue.send(batch.clone()).await } else { queue.try_send(batch.clone()) } {
+                Ok(()) => continue,
+                Err(Refusal::Full) => text!("it was too slow"),
+                Err(Refusal::Closed) => text!("it crashed"),
+            };
+            account.lost(Cause::new(text!("sink"), reason, Some(batch.table())), None, batch.count());
+        }
+    }
+}
+
+fn ticks() -> Interval {
+    let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
+}
+
+/// Tells the user of a component's errors, at most once a minute.
+struct Complaints {
+    about: String,
+    account: Account,
+    last: Option<Instant>,
+}
+
+impl Complaints {
+    fn new(about: String, account: &Account) -> Self {
+        Self { about, account: account.clone(), last: None }
+    }
+
+    /// Whether all was well.
+    fn check(&mut self, outcome: Result<()>) -> bool {
+        let Err(error) = outcome else { return true };
+        self.account.set_failed();
+        if self.last.is_none_or(|last| last.elapsed() > Duration::from_secs(60)) {
+            self.last = Some(Instant::now());
+            tracing::error!("{} failed: {}", self.about, printable(&format!("{error:#}"), 2000));
+        }
+        false
+    }
+}

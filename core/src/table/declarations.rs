@@ -1,0 +1,235 @@
+//! Every table's columns. `docs/tables.md` is made from this file.
+//!
+//! Stored files must open in every later release: a column is never removed, renamed or retyped, and a new one is
+//! optional. Integers are signed, since Spark misreads unsigned ones.
+
+use super::Text;
+use super::declare::{fields, tables};
+
+fields! {
+    /// The columns that every table starts with.
+    Origin {
+        /// Joins the runs of all hosts and restarts: `--job`, else the scheduler's or MPI's id, else `run`.
+        job: Text,
+        /// The gputap process that recorded the row.
+        run: Text,
+        /// The host's name.
+        host: Text,
+        /// The process, as gputap's PID namespace numbers it.
+        pid: i64,
+        /// The process's global rank: `RANK`, else MPI's or Slurm's variable, else 0.
+        rank: i32,
+    }
+}
+
+tables! {
+    /// A kernel dispatch.
+    detail Kernels = kernels of Kernel {
+        /// The demangled name.
+        name: Text,
+        /// When it began on the GPU; where that is unknown, when it was launched.
+        start_ns: i64,
+        /// Null where the vendor's library gave no usable times, as for a kernel that was still running at exit.
+        duration_ns: Option<i64>,
+        /// The name as it stands in the binary.
+        mangled_name: Option<Text>,
+        /// Runs from 1 in each process, in the order of delivery.
+        dispatch_id: Option<i64>,
+        /// Its launch in `api_calls`, within the process. All kernels of one graph launch share it. It never wraps.
+        correlation_id: Option<i64>,
+        /// The GPU, as numbered in `devices` for this process.
+        device: Option<i32>,
+        /// The stream.
+        stream: Option<i64>,
+        /// The hardware queue: on NVIDIA, the channel.
+        queue: Option<i64>,
+        /// The launching thread. Null if the launch was not seen, as are the next three.
+        tid: Option<i64>,
+        /// The innermost pushed range on the launching thread at launch time.
+        marker: Option<Text>,
+        /// The step at launch time, from 0 in each process.
+        step: Option<i64>,
+        /// When the launch call began. The clocks differ a little, so this may be after `start_ns`.
+        launch_ns: Option<i64>,
+        /// The CUDA graph that it is a node of.
+        graph_id: Option<i64>,
+        /// The grid's width in threads, not in blocks.
+        grid_threads_x: Option<i64>,
+        /// The grid's height in threads.
+        grid_threads_y: Option<i64>,
+        /// The grid's depth in threads.
+        grid_threads_z: Option<i64>,
+        /// A block's width in threads.
+        block_x: Option<i32>,
+        /// A block's height in threads.
+        block_y: Option<i32>,
+        /// A block's depth in threads.
+        block_z: Option<i32>,
+        /// Registers for each thread.
+        registers: Option<i32>,
+        /// Shared memory for each block, static and dynamic.
+        shared_bytes: Option<i64>,
+        /// Local memory for each thread.
+        scratch_bytes: Option<i64>,
+    }
+
+    /// A copy or a memset. Columns that `kernels` has too mean the same.
+    detail Copies = copies of Transfer {
+        /// `Memcpy HtoD`, `Memcpy DtoH`, `Memcpy DtoD`, `Memcpy HtoH`, `Memcpy PtoP`, `Memcpy` or `Memset`.
+        name: Text,
+        /// When it began on the GPU.
+        start_ns: i64,
+        /// Null where there were no usable times.
+        duration_ns: Option<i64>,
+        /// `host_to_device`, `device_to_host`, `device_to_device`, `host_to_host`, `peer_to_peer` or `memset`.
+        direction: Option<Text>,
+        /// The bytes moved or set.
+        bytes: Option<i64>,
+        /// `pageable`, `pinned`, `device` or `managed`.
+        source_memory: Option<Text>,
+        /// Likewise.
+        target_memory: Option<Text>,
+        /// Its launch in `api_calls`.
+        correlation_id: Option<i64>,
+        /// The GPU.
+        device: Option<i32>,
+        /// The stream.
+        stream: Option<i64>,
+        /// The hardware queue.
+        queue: Option<i64>,
+        /// The launching thread.
+        tid: Option<i64>,
+        /// The innermost pushed range at launch time.
+        marker: Option<Text>,
+        /// The step at launch time.
+        step: Option<i64>,
+        /// When the launch call began.
+        launch_ns: Option<i64>,
+        /// The CUDA graph that it is a node of.
+        graph_id: Option<i64>,
+    }
+
+    /// An allocation or a free, as the driver sees it: a framework's caching allocator makes few.
+    detail Allocations = allocations of Allocation {
+        /// `allocate` or `free`.
+        name: Text,
+        /// When it happened.
+        start_ns: i64,
+        /// Null on NVIDIA, where it is an instant.
+        duration_ns: Option<i64>,
+        /// The size.
+        bytes: Option<i64>,
+        /// The address, which pairs a free with its allocation.
+        address: Option<i64>,
+        /// `pageable`, `pinned`, `device` or `managed`.
+        memory: Option<Text>,
+        /// The call in `api_calls`, where all calls are traced.
+        correlation_id: Option<i64>,
+        /// The GPU.
+        device: Option<i32>,
+    }
+
+    /// A call of the runtime or the driver. Driver calls that a recorded runtime call makes are left out.
+    detail ApiCalls = api_calls of ApiCall {
+        /// The function.
+        name: Text,
+        /// When it was called.
+        start_ns: i64,
+        /// How long it took.
+        duration_ns: Option<i64>,
+        /// `cuda_runtime` or `cuda_driver`.
+        domain: Text,
+        /// Ties it to the work that it launched, within the process.
+        correlation_id: Option<i64>,
+        /// The calling thread.
+        tid: Option<i64>,
+        /// The innermost pushed range on that thread.
+        marker: Option<Text>,
+        /// The step that was open.
+        step: Option<i64>,
+    }
+
+    /// A range or a mark.
+    detail Markers = markers of Marker {
+        /// Its message.
+        name: Text,
+        /// When it was opened.
+        start_ns: i64,
+        /// 0 for a mark. Null for a range that was never closed, as when the job was killed inside it.
+        duration_ns: Option<i64>,
+        /// `range` (push and pop), `span` (start and end, from any thread) or `mark`.
+        kind: Text,
+        /// Its NVTX domain; null for the default one.
+        domain: Option<Text>,
+        /// The thread that opened it.
+        tid: Option<i64>,
+        /// How many pushed ranges, of any domain, were around it on that thread. Null for a span.
+        depth: Option<i32>,
+        /// The step that was open, or that it began.
+        step: Option<i64>,
+        /// Whether this range is the step itself.
+        is_step: bool,
+    }
+
+    /// A name that the job gave to one of its threads.
+    small Threads = threads of Thread {
+        /// The name.
+        name: Text,
+        /// The thread.
+        tid: i64,
+    }
+
+    /// A GPU that a process could use.
+    small Devices = devices of Device {
+        /// The model.
+        name: Text,
+        /// Its number in this process's other rows.
+        device: i32,
+        /// The same for a GPU in every process and on every run.
+        uuid: Option<Text>,
+        /// Such as `sm_90`.
+        architecture: Option<Text>,
+        /// Its memory.
+        memory_bytes: Option<i64>,
+        /// Its multiprocessors.
+        compute_units: Option<i32>,
+    }
+
+    /// A process that was profiled. The row is written when it ends.
+    small Processes = processes of Process {
+        /// The base name of its program. Its arguments and environment are never stored.
+        name: Text,
+        /// When it connected.
+        start_ns: i64,
+        /// From then until its end was seen.
+        duration_ns: Option<i64>,
+        /// `unix` where its times are nanoseconds since 1970.
+        clock: Text,
+        /// How often torchrun or Slurm had restarted it.
+        attempt: i32,
+        /// `exit`; `signal`; `abrupt` (a descendant that was killed or called `_exit`); `exec`; or `running`, if it outlived the run.
+        ended: Option<Text>,
+        /// Its exit status. Known only for the process that gputap started.
+        exit_code: Option<i32>,
+        /// The signal that killed it. Likewise.
+        signal: Option<i32>,
+        /// Its kernels and copies that found no launch, and so have no `tid`, `marker` or `step`.
+        unjoined: i64,
+    }
+
+    /// Records that did not arrive.
+    small Losses = losses of Loss {
+        /// Where they were lost: `job`, `ring`, `stage` or `sink`.
+        place: Text,
+        /// Why.
+        reason: Text,
+        /// How many.
+        count: i64,
+        /// The table that lacks them. Null where that is unknown, or they would not have been rows.
+        table_name: Option<Text>,
+        /// The one sink that lacks them. Null where every sink does.
+        sink: Option<Text>,
+        /// When gputap learnt of the first of them.
+        time_ns: i64,
+    }
+}

@@ -1,0 +1,31 @@
+//! Reads a file of any release so far into today's tables.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use gputap_core::internal::SCHEMA_VERSION;
+use gputap_core::{Batch, Table};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::file::reader::ChunkReader;
+
+use super::{JOB_KEY, PARTITION_COLUMN, TABLE_KEY, VERSION_KEY};
+
+/// The file's rows, a batch at a time.
+pub fn read<F: ChunkReader + 'static>(file: F) -> Result<impl Iterator<Item = Result<Batch>> + use<F>> {
+    let reader = ParquetRecordBatchReaderBuilder::try_new(file)?;
+    let metadata =
+        |key: &str| reader.schema().metadata().get(key).cloned().context("gputap did not write this Parquet file");
+    let (version, table, job) = (metadata(VERSION_KEY)?, metadata(TABLE_KEY)?, metadata(JOB_KEY)?);
+    let known = version.parse().is_ok_and(|version: u32| version <= SCHEMA_VERSION);
+    ensure!(known, "its schema version is {version}, which needs a newer gputap");
+    let table = Table::named(&table).with_context(|| format!("its table `{table}` needs a newer gputap"))?;
+
+    Ok(reader.build()?.map(move |records| {
+        let records = records?;
+        let job: ArrayRef = Arc::new(StringArray::new_repeated(&job, records.num_rows()));
+        let columns =
+            records.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(records.columns().to_vec());
+        Batch::new(table, &RecordBatch::try_from_iter(columns.chain([(PARTITION_COLUMN, job)]))?)
+    }))
+}

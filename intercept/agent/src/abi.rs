@@ -1,0 +1,75 @@
+//! Declarations of vendors' C types that a test can hold against their headers.
+
+/// Declares C structs, or their first fields, and C constants. Under test it also makes `c_assertions`: C source
+/// that compiles only if the vendor's header agrees on every named offset, size and value. A field with no C name
+/// is never read.
+macro_rules! mirror {
+    (
+        $(const $constant:ident = $value:literal as $c_constant:literal;)*
+        $($(#[$doc:meta])* struct $name:ident as $c_name:literal { $($field:ident: $type:ty $(as $c_field:literal)?,)* })*
+    ) => {
+        $(pub(crate) const $constant: u32 = $value;)*
+        $($(#[$doc])* #[repr(C)] pub(crate) struct $name { $(pub(crate) $field: $type,)* })*
+
+        #[cfg(test)]
+        pub(crate) fn c_assertions() -> String {
+            let mut checks = vec![$(format!("{} == {}", $c_constant, $constant),)*];
+            $(
+                checks.push(format!("sizeof({}) >= {}", $c_name, size_of::<$name>()));
+                let c_name = $c_name;
+                $(for c_field in <[&str]>::iter(&[$($c_field)?]) {
+                    checks.push(format!("offsetof({c_name}, {c_field}) == {}", std::mem::offset_of!($name, $field)));
+                    checks.push(format!("sizeof((({c_name}*)0)->{c_field}) == {}", size_of::<$type>()));
+                })*
+            )*
+            checks.iter().map(|check| format!("_Static_assert({check}, \"{check}\");\n")).collect()
+        }
+    };
+}
+pub(crate) use mirror;
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::path::{Path, PathBuf};
+    use std::process::{Command, Stdio};
+
+    /// The folders `include` under `folder`, at any depth.
+    fn includes(folder: &Path) -> Vec<PathBuf> {
+        let children = folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
+        children.flat_map(|child| if child.ends_with("include") { vec![child] } else { includes(&child) }).collect()
+    }
+
+    /// The newest `CUpti_Activity<record><N>` in a header, which is the only one that its release fills.
+    fn newest(header: &str, record: &str) -> String {
+        let name = |version| format!("CUpti_Activity{record}{version}");
+        (1..99).rev().map(name).find(|name| header.contains(&format!("}} {name};"))).unwrap()
+    }
+
+    #[test]
+    #[ignore = "needs NVIDIA's headers in GPUTAP_NVIDIA, as .ci/run installs them"]
+    fn layouts_and_constants_match_nvidias_headers() {
+        let root = PathBuf::from(std::env::var_os("GPUTAP_NVIDIA").unwrap());
+        for major in ["12", "13"] {
+            let releases: Vec<_> = includes(&root.join(format!("cupti{major}")));
+            assert!(releases.len() >= 2, "too few releases of CUPTI {major} in {}", root.display());
+            for release in releases {
+                let header =
+                    String::from_utf8_lossy(&std::fs::read(release.join("cupti_activity.h")).unwrap()).into_owned();
+                let mut source = "#include <stddef.h>\n#include <cupti.h>\n#include <nvtx3/nvToolsExt.h>\n".to_owned();
+                for record in ["Kernel", "Memcpy", "MemcpyPtoP", "Memset", "Memory", "Device"] {
+                    source += &format!("typedef {} Newest{record};\n", newest(&header, record));
+                }
+                source += &(crate::cuda::abi::c_assertions() + &crate::nvtx::abi::c_assertions());
+
+                let mut cc = Command::new("cc");
+                for folder in includes(&root.join(format!("cuda{major}"))).iter().chain([&release]) {
+                    cc.arg("-I").arg(folder);
+                }
+                let mut cc = cc.args(["-fsyntax-only", "-w", "-xc", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+                cc.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
+                assert!(cc.wait().unwrap().success(), "{} disagrees", release.display());
+            }
+        }
+    }
+}

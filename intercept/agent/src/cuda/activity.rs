@@ -1,0 +1,159 @@
+//! CUPTI's activity records, rewritten as ours.
+
+use std::time::Duration;
+
+use gputap_ring::record::{self, Direction, Kind, Transfer};
+
+use super::abi::*;
+use super::calls::unwrap_correlation;
+use super::library::Cupti;
+use crate::name::Name;
+use crate::outlet::Outlet;
+use crate::session::Session;
+
+/// CUPTI delivers in bursts and off the job's threads, so a short wait for room costs the job nothing.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+/// The one writer of what CUPTI delivers, whichever thread it delivers on.
+pub(super) struct Delivery {
+    pub(super) outlet: Outlet,
+    lossless: bool,
+    dispatches: u64,
+}
+
+impl Delivery {
+    pub(super) fn new(session: &'static Session) -> Self {
+        let mut outlet = Outlet::new(session, None, 0);
+        let lossless = session.settings.lossless;
+        if lossless {
+            outlet.on_wait = super::buffers::set_delivery_waits;
+        }
+        Self { outlet, lossless, dispatches: 0 }
+    }
+
+    /// # Safety
+    /// CUPTI has just completed this buffer, with this many valid bytes.
+    pub(super) unsafe fn deliver(&mut self, cupti: &Cupti, buffer: *mut u8, valid: usize) {
+        if !self.lossless {
+            self.outlet.patience = if super::buffers::backlogged() { Duration::ZERO } else { PATIENCE };
+        }
+        let (mut record, mut dropped) = (std::ptr::null(), 0);
+        // SAFETY: CUPTI gives records that lie in the buffer, aligned to 8, and start with their kind.
+        unsafe {
+            while valid > 0 && (cupti.next_record)(buffer, valid, &mut record) == SUCCESS {
+                self.translate(record);
+            }
+            if (cupti.dropped_records)(std::ptr::null_mut(), 0, &mut dropped) == SUCCESS {
+                self.outlet.count_dropped(Kind::VendorDrop, dropped as u64);
+            }
+        }
+    }
+
+    unsafe fn translate(&mut self, record: *const u32) {
+        macro_rules! transfer {
+            ($type:ty, |$copy:ident| $direction:expr, $source:expr) => {{
+                let $copy = &*record.cast::<$type>();
+                let transfer = Transfer {
+                    start: $copy.start,
+                    end: $copy.end,
+                    correlation: unwrap_correlation($copy.correlation),
+                    bytes: $copy.bytes,
+                    device: $copy.device,
+                    stream: $copy.stream,
+                    queue: $copy.channel,
+                    graph: $copy.graph,
+                    direction: $direction,
+                    source: $source,
+                    target: memory($copy.target.into()),
+                };
+                self.outlet.emit(&transfer, &[]);
+            }};
+        }
+        // SAFETY: the kind says which struct this is, and the names in it outlive the delivery.
+        unsafe {
+            match *record {
+                KERNEL => {
+                    let kernel = &*record.cast::<Kernel>();
+                    self.kernel(kernel, Name::from_c(kernel.name));
+                }
+                MEMCPY => transfer!(Memcpy, |copy| direction(copy.direction), memory(copy.source.into())),
+                PEER_MEMCPY => transfer!(PeerMemcpy, |copy| direction(copy.direction), memory(copy.source.into())),
+                MEMSET => transfer!(Memset, |copy| Direction::Memset as u32, record::Memory::Unknown as u16),
+                MEMORY => self.allocation(&*record.cast()),
+                DEVICE => {
+                    let device = &*record.cast::<Device>();
+                    self.device(device, Name::from_c(device.name));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn kernel(&mut self, kernel: &Kernel, name: Name<'_>) {
+        self.dispatches += 1;
+        let blocks = [kernel.grid_x, kernel.grid_y, kernel.grid_z];
+        let block = [kernel.block_x, kernel.block_y, kernel.block_z];
+        let record = record::Kernel {
+            name: name.id,
+            start: kernel.start,
+            end: kernel.end,
+            correlation: unwrap_correlation(kernel.correlation),
+            dispatch: self.dispatches,
+            grid: std::array::from_fn(|axis| u64::from(blocks[axis]) * u64::from(block[axis])),
+            block: block.map(|threads| threads as u16),
+            registers: kernel.registers,
+            shared_bytes: kernel.static_shared.saturating_add(kernel.dynamic_shared),
+            scratch_bytes: kernel.local_per_thread,
+            device: kernel.device,
+            stream: kernel.stream,
+            queue: kernel.channel,
+            graph: kernel.graph,
+        };
+        self.outlet.emit(&record, &[name]);
+    }
+
+    fn allocation(&mut self, allocation: &Memory) {
+        let &Memory { time, address, bytes, device, .. } = allocation;
+        let (memory, freed) = (memory(allocation.memory), (allocation.operation == RELEASE).into());
+        let correlation = unwrap_correlation(allocation.correlation);
+        self.outlet.emit(&record::Allocation { time, correlation, address, bytes, device, memory, freed }, &[]);
+    }
+
+    fn device(&mut self, device: &Device, name: Name<'_>) {
+        if device.visible == 0 {
+            return;
+        }
+        let architecture = format!("sm_{}{}", device.major, device.minor);
+        let architecture = Name::new(architecture.as_bytes());
+        let record = record::Device {
+            name: name.id,
+            architecture: architecture.id,
+            memory_bytes: device.memory_bytes,
+            uuid: device.uuid,
+            device: device.id,
+            compute_units: device.multiprocessors,
+        };
+        self.outlet.emit(&record, &[name, architecture]);
+    }
+}
+
+fn direction(kind: u8) -> u32 {
+    (match kind.into() {
+        HOST_TO_DEVICE | HOST_TO_ARRAY => Direction::HostToDevice,
+        DEVICE_TO_HOST | ARRAY_TO_HOST => Direction::DeviceToHost,
+        DEVICE_TO_DEVICE | ARRAY_TO_ARRAY | ARRAY_TO_DEVICE | DEVICE_TO_ARRAY => Direction::DeviceToDevice,
+        HOST_TO_HOST => Direction::HostToHost,
+        PEER_TO_PEER => Direction::PeerToPeer,
+        _ => Direction::Unknown,
+    }) as u32
+}
+
+fn memory(kind: u32) -> u16 {
+    (match kind {
+        PAGEABLE => record::Memory::Pageable,
+        PINNED => record::Memory::Pinned,
+        ON_DEVICE | ON_DEVICE_STATIC | ARRAY => record::Memory::Device,
+        MANAGED | MANAGED_STATIC => record::Memory::Managed,
+        _ => record::Memory::Unknown,
+    }) as u16
+}

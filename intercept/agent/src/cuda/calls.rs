@@ -1,0 +1,97 @@
+//! API calls. CUPTI calls us on the calling thread, which is where a launch can be stamped with its range and step.
+
+use std::ffi::c_void;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gputap_ring::record::{Call, DRIVER, Kind, LAUNCH};
+
+use super::abi::{CallbackData, DRIVER_API, ENTER, SUCCESS};
+use crate::name::Name;
+use crate::thread::{self, Thread};
+
+/// Whether a function of the runtime or the driver gives the GPU kernels, copies or memsets.
+pub(super) fn is_launch(function: &[u8]) -> bool {
+    let rest = function.strip_prefix(b"cuda").or(function.strip_prefix(b"cu")).unwrap_or_default();
+    [&b"Launch"[..], b"GraphLaunch", b"Memcpy", b"Memset"].iter().any(|start| rest.starts_with(start))
+        && !rest.starts_with(b"LaunchHostFunc")
+}
+
+/// Widens a 32-bit correlation id, which wraps within a day of heavy use, to the nearest of all that it could be.
+#[inline]
+pub(super) fn unwrap_correlation(id: u32) -> u64 {
+    /// Kept only roughly up to date, so that threads rarely write to it.
+    static RECENT: AtomicU64 = AtomicU64::new(0);
+    let recent = RECENT.load(Relaxed);
+    let distance = i64::from(id.wrapping_sub(recent as u32) as i32);
+    let wide = recent.checked_add_signed(distance).unwrap_or(id.into());
+    if wide > recent + (1 << 20) {
+        RECENT.store(wide, Relaxed);
+    }
+    wide
+}
+
+#[derive(Clone, Copy, Default)]
+struct Entered {
+    correlation: u32,
+    domain: u32,
+    id: u32,
+    step: u32,
+    start: u64,
+}
+
+/// The calls that a thread is inside. The runtime calls the driver, so they nest.
+#[derive(Default)]
+pub(crate) struct OpenCalls {
+    entered: [Entered; 4],
+    depth: usize,
+}
+
+/// # Safety
+/// CUPTI calls it, for the domains of API calls only.
+pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *const CallbackData) {
+    // SAFETY: CUPTI's contract.
+    let data = unsafe { &*data };
+    if data.site == ENTER {
+        thread::with(None, |thread| enter(thread, domain, id, data.correlation));
+    } else {
+        // SAFETY: CUPTI's contract.
+        thread::with(Some(Kind::Call), |thread| unsafe { exit(thread, domain, id, data) });
+    }
+}
+
+#[inline]
+fn enter(thread: &mut Thread, domain: u32, id: u32, correlation: u32) {
+    let entered = Entered { correlation, domain, id, step: thread.session.steps.current(), start: thread.now() };
+    let calls = &mut thread.calls;
+    // A call whose exit was never reported must not hold its place for good.
+    if calls.depth == calls.entered.len() {
+        calls.entered.rotate_left(1);
+        calls.depth -= 1;
+    }
+    calls.entered[calls.depth] = entered;
+    calls.depth += 1;
+}
+
+#[inline]
+unsafe fn exit(thread: &mut Thread, domain: u32, id: u32, data: &CallbackData) {
+    let end = thread.now();
+    let calls = &mut thread.calls;
+    let is_this = |call: &Entered| (call.correlation, call.domain, call.id) == (data.correlation, domain, id);
+    let Some(depth) = calls.entered[..calls.depth].iter().rposition(is_this) else { return };
+    calls.depth = depth;
+    let Entered { correlation, step, start, .. } = calls.entered[depth];
+    // The driver call that a runtime call makes shares its id, and is no call of the job's.
+    if calls.entered[..depth].iter().any(|outer| outer.correlation == correlation) {
+        return;
+    }
+    // SAFETY: the name is a static string, and every launch function returns a 32-bit status.
+    let (name, launched) = unsafe {
+        let name = Name::from_c(data.function);
+        (name, is_launch(name.bytes) && data.result.as_ref().is_none_or(|&result| result == SUCCESS))
+    };
+    let flags = if domain == DRIVER_API { DRIVER } else { 0 } | if launched { LAUNCH } else { 0 };
+    let (marker, correlation) = (thread.stack.innermost(), unwrap_correlation(correlation));
+    let call = Call { name: name.id, start, end, correlation, marker: marker.id, step, flags };
+    thread.outlet.emit(&call, &[name, marker]);
+}

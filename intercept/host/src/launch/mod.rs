@@ -1,0 +1,94 @@
+//! The job's command: started with our terminal and process group, waited for, and ended like.
+#![allow(unsafe_code)]
+
+mod witness;
+
+use std::ffi::{OsString, c_int};
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+
+use futures::stream::{self, BoxStream, SelectAll, StreamExt};
+use gputap_ring::SETTINGS_VARIABLE;
+use rustix::process::{DumpableBehavior, Pid, Signal};
+use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{Agent, Live};
+use witness::Witness;
+
+/// Signals that are meant for the job. gputap outlives them, to drain what the job does next.
+const FOR_THE_JOB: [Signal; 6] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+const INJECTION_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
+
+/// The running command.
+pub struct Job {
+    child: Child,
+    signals: SelectAll<BoxStream<'static, Signal>>,
+    witness: Witness,
+}
+
+impl Job {
+    /// Starts `program` so that it and all its descendants report to `live`.
+    pub fn start(program: &OsString, arguments: &[OsString], agent: &Agent, live: &mut Live) -> io::Result<Self> {
+        let mut command = Command::new(program);
+        command.args(arguments).env(SETTINGS_VARIABLE, live.settings().encode());
+        for variable in INJECTION_VARIABLES {
+            if let Some(other) = std::env::var_os(variable).filter(|other| !other.is_empty()) {
+                tracing::warn!("{variable} named {}, which gputap takes the place of", other.display());
+            }
+            command.env(variable, agent.path());
+        }
+        let witness = Witness::start()?;
+        let mut signals = SelectAll::new();
+        // One that is ignored, as under nohup, stays ignored for the job only if we set no handler.
+        for number in FOR_THE_JOB.into_iter().filter(|number| !is_ignored(number.as_raw())) {
+            let mut arrivals = signal(SignalKind::from_raw(number.as_raw()))?;
+            signals.push(stream::poll_fn(move |context| arrivals.poll_recv(context)).map(move |()| number).boxed());
+        }
+        let child = command.spawn()?;
+        live.set_command(child.id());
+        Ok(Self { child, signals, witness })
+    }
+
+    /// Waits for the command's end, and sees to it that the job gets each signal once.
+    pub async fn wait(mut self) -> io::Result<ExitStatus> {
+        loop {
+            tokio::select! {
+                status = self.child.wait() => return status,
+                Some(signal) = self.signals.next() => self.pass_on(signal).await,
+            }
+        }
+    }
+
+    async fn pass_on(&mut self, signal: Signal) {
+        let sent_to_all = self.witness.saw(signal.as_raw()).await;
+        // The child is not reaped yet, so its pid is still its own.
+        let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid as i32)) else { return };
+        if !sent_to_all || rustix::process::getpgid(Some(pid)) != Ok(rustix::process::getpgrp()) {
+            let _ = rustix::process::kill_process(pid, signal);
+        }
+    }
+}
+
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: this only reads the disposition, into plain data.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Gives the job's exit code, or dies of the job's signal, so that a shell or a scheduler sees what it would without us.
+pub fn end_like(status: ExitStatus) -> ExitCode {
+    let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
+    // A core of gputap would overwrite the job's.
+    let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    // SAFETY: the default action needs nothing of ours.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+    // PID 1 cannot be killed by its own signals.
+    ExitCode::from(128 + signal as u8)
+}

@@ -1,0 +1,194 @@
+//! What one process's records mean, given the names, launches and clock that all processes share.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gputap_core::Table;
+use gputap_core::internal::{ApiCall, Cause, Intake, Origin, Text, Thread, printable, text};
+use gputap_ring::record::{self, Kind, Record};
+use gputap_ring::{Item, Segment, Ticks};
+
+use super::clock::Clock;
+use super::join::{Launch, Launches};
+use super::names::Names;
+use super::rows;
+use super::spans::{Spans, Started};
+
+/// Work can be delivered before the call that launched it has returned. It waits this long for its launch.
+const ORPHAN_PATIENCE: Duration = Duration::from_millis(500);
+const MAX_ORPHANS: usize = 16_384;
+const MAX_NOTICES: usize = 20;
+
+/// The state that all processes share, so that one budget bounds it however many there are.
+pub(super) struct Shared {
+    pub(super) names: Names,
+    clock: Clock,
+    launches: Launches,
+    spans: Spans,
+    /// Launch calls are always recorded, for the join. This says whether calls become rows too.
+    keeps_calls: bool,
+    /// Every rank tends to say the same.
+    notices: HashSet<Text>,
+}
+
+impl Shared {
+    pub(super) fn new(ticks: Ticks, keeps_calls: bool) -> Self {
+        let (names, clock, launches, spans) = (Names::new(), Clock::new(ticks), Launches::new(), Spans::new());
+        Self { names, clock, launches, spans, keeps_calls, notices: HashSet::new() }
+    }
+
+    /// Tells the user something once.
+    pub(super) fn notice(&mut self, text: Text) {
+        if self.notices.len() < MAX_NOTICES && self.notices.insert(text.clone()) {
+            tracing::warn!("{}", printable(&text, 1000));
+        }
+    }
+}
+
+enum Work {
+    Kernel(record::Kernel, (Text, Text)),
+    Transfer(record::Transfer),
+}
+
+pub(super) struct Decoder {
+    pub(super) origin: Arc<Origin>,
+    pub(super) unjoined: i64,
+    serial: u64,
+    orphans: VecDeque<(Instant, Work)>,
+    newest_joined_ns: i64,
+    /// The start of the range that each thread closed last, by its id modulo the length. A thread that is killed
+    /// just after it wrote a range still shows that range as open.
+    last_closed: [u64; 256],
+}
+
+impl Decoder {
+    pub(super) fn new(origin: Origin, serial: u64) -> Self {
+        let orphans = VecDeque::new();
+        Self { origin: Arc::new(origin), unjoined: 0, serial, orphans, newest_joined_ns: 0, last_closed: [0; _] }
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, item: Item, shared: &mut Shared, intake: &mut Intake) {
+        let (place, reason, kind, count) = match item {
+            Item::Record(record, tid) => return self.record(record, tid, shared, intake),
+            Item::Dropped(Kind::VendorDrop, count) => {
+                (text!("job"), text!("the vendor's library dropped them"), None, count)
+            }
+            Item::Dropped(Kind::SpanEnd, count) => {
+                (text!("ring"), text!("it was full, so spans lack their ends"), None, count)
+            }
+            Item::Dropped(kind, count) => (text!("ring"), text!("it was full"), Some(kind), count),
+            Item::Torn(kind) => (text!("ring"), text!("the process died while writing"), kind, 1),
+            Item::Corrupt => (text!("ring"), text!("the job overwrote it (stretches, not records)"), None, 1),
+        };
+        let table = kind.and_then(rows::table_of).filter(|&table| table != Table::ApiCalls || shared.keeps_calls);
+        intake.lost(&self.origin, Cause::new(place, reason, table), count);
+    }
+
+    #[inline]
+    fn record(&mut self, record: Record, tid: u32, shared: &mut Shared, intake: &mut Intake) {
+        let Shared { names, clock, spans, .. } = shared;
+        match record {
+            Record::NamePart(part) => names.add(&part),
+            Record::Range(range) => {
+                self.last_closed[tid as u8 as usize] = range.start;
+                intake.push(&self.origin, &rows::range(&range, clock.span(range.start, range.end), tid, names));
+            }
+            Record::SpanStart(start) => {
+                let row = rows::span(&start, clock.unix_ns(start.start), tid, names);
+                let whole = spans
+                    .start((self.serial, start.id), Started { origin: self.origin.clone(), row, tick: start.start });
+                write_spans(whole, shared, intake);
+            }
+            Record::SpanEnd(end) => write_spans(spans.end((self.serial, end.id), end.end), shared, intake),
+            Record::Call(call) => self.call(&call, tid, shared, intake),
+            Record::Kernel(kernel) => self.work(Work::Kernel(kernel, names.symbol(kernel.name)), true, shared, intake),
+            Record::Transfer(transfer) => self.work(Work::Transfer(transfer), true, shared, intake),
+            Record::Allocation(allocation) => intake.push(&self.origin, &rows::allocation(&allocation)),
+            Record::Device(device) => intake.push(&self.origin, &rows::device(&device, names)),
+            Record::ThreadName(thread) => {
+                intake.push(&self.origin, &Thread { name: names.get(thread.name), tid: thread.tid as i64 })
+            }
+            Record::Notice(notice) => {
+                let text = names.get(notice.text);
+                shared.notice(text);
+            }
+            Record::VendorDrop(_) => self.take(Item::Corrupt, shared, intake),
+        }
+    }
+
+    fn call(&mut self, call: &record::Call, tid: u32, shared: &mut Shared, intake: &mut Intake) {
+        let ((start_ns, duration_ns), marker) =
+            (shared.clock.span(call.start, call.end), shared.names.optional(call.marker));
+        if call.flags & record::LAUNCH != 0 {
+            let launch = Launch { marker: marker.clone(), start_ns, tid, step: call.step };
+            shared.launches.add((self.serial, call.correlation), launch);
+        }
+        if shared.keeps_calls {
+            let row = ApiCall {
+                name: shared.names.get(call.name),
+                start_ns,
+                duration_ns: Some(duration_ns),
+                domain: if call.flags & record::DRIVER == 0 { text!("cuda_runtime") } else { text!("cuda_driver") },
+                correlation_id: Some(call.correlation as i64),
+                tid: Some(tid.into()),
+                marker,
+                step: rows::step(call.step),
+            };
+            intake.push(&self.origin, &row);
+        }
+    }
+
+    fn work(&mut self, work: Work, may_wait: bool, shared: &mut Shared, intake: &mut Intake) {
+        let (correlation, more) = match &work {
+            Work::Kernel(kernel, _) => (kernel.correlation, kernel.graph != 0),
+            Work::Transfer(transfer) => (transfer.correlation, true),
+        };
+        let launch = shared.launches.find((self.serial, correlation), more);
+        match &launch {
+            Some(launch) => self.newest_joined_ns = self.newest_joined_ns.max(launch.start_ns),
+            None if may_wait && self.orphans.len() < MAX_ORPHANS => {
+                return self.orphans.push_back((Instant::now(), work));
+            }
+            None => self.unjoined += 1,
+        }
+        match work {
+            Work::Kernel(kernel, names) => intake.push(&self.origin, &rows::kernel(&kernel, names, launch)),
+            Work::Transfer(transfer) => intake.push(&self.origin, &rows::transfer(&transfer, launch)),
+        }
+    }
+
+    /// Writes the work that has waited long enough for its launch, or all of it, with its launch or without.
+    pub(super) fn release_orphans(&mut self, all: bool, shared: &mut Shared, intake: &mut Intake) {
+        while let Some((_, work)) = self.orphans.pop_front_if(|(since, _)| all || since.elapsed() > ORPHAN_PATIENCE) {
+            self.work(work, false, shared, intake);
+        }
+    }
+
+    /// Writes what the process leaves open. Returns how many of its launches came after the last one whose work
+    /// arrived; earlier ones without work were, for example, captured into a graph.
+    pub(super) fn finish(&mut self, open: Option<&Segment>, shared: &mut Shared, intake: &mut Intake) -> u64 {
+        self.release_orphans(true, shared, intake);
+        for seat in open.into_iter().flat_map(Segment::used_seats) {
+            let tid = seat.tid();
+            for range in seat.open_ranges().filter(|range| range.start != self.last_closed[tid as u8 as usize]) {
+                intake.push(
+                    &self.origin,
+                    &rows::range(&range, (shared.clock.unix_ns(range.start), 0), tid, &mut shared.names),
+                );
+            }
+        }
+        shared.spans.forget(self.serial).iter().for_each(|span| intake.push(&span.origin, &span.row));
+        shared.launches.forget(self.serial).iter().filter(|launch| launch.start_ns > self.newest_joined_ns).count()
+            as u64
+    }
+}
+
+fn write_spans(whole: Option<(Started, u64)>, shared: &mut Shared, intake: &mut Intake) {
+    if let Some((mut span, end)) = whole {
+        span.row.duration_ns = Some(shared.clock.span(span.tick, end).1);
+        intake.push(&span.origin, &span.row);
+    }
+    shared.spans.overflow().iter().for_each(|span| intake.push(&span.origin, &span.row));
+}

@@ -1,0 +1,214 @@
+//! The live source: one thread that reads the rings of all the job's processes.
+
+mod clock;
+mod decode;
+mod join;
+mod names;
+mod process;
+mod rows;
+mod socket;
+mod spans;
+
+use std::process::ExitStatus;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use gputap_config::{Capture, Trace};
+use gputap_core::Run;
+use gputap_core::internal::{Intake, Origin, Source};
+use gputap_ring::{Settings, Ticks};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Resource, Rlimit};
+
+use decode::Shared;
+use process::{End, Process};
+use socket::Socket;
+
+/// Writers never wake the reader, which would cost them a system call, so it looks this often.
+const IDLE_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+/// How long a row may wait for its batch to fill.
+const FLUSH_EVERY: Duration = Duration::from_millis(250);
+/// How long processes that outlive the command are still read. They may be dying of the same Ctrl-C.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// What the source saw, for the summary.
+#[derive(Clone, Copy, Default)]
+pub struct Seen {
+    /// The processes that connected.
+    pub processes: u64,
+    /// Kernels and copies that found no launch.
+    pub unjoined: u64,
+}
+
+/// Tells the source that the command has ended, and holds what the source saw once it has ended too.
+#[derive(Default)]
+pub struct Ending {
+    command: OnceLock<Option<ExitStatus>>,
+    seen: OnceLock<Seen>,
+}
+
+impl Ending {
+    /// Has the source finish soon.
+    pub fn command_ended(&self, status: Option<ExitStatus>) {
+        self.command.get_or_init(|| status);
+    }
+
+    /// What the source saw.
+    pub fn seen(&self) -> Seen {
+        self.seen.get().copied().unwrap_or_default()
+    }
+}
+
+/// The source of a job that is running.
+pub struct Live {
+    settings: Settings,
+    socket: Socket,
+    own: Origin,
+    shared: Shared,
+    processes: Vec<Process>,
+    command_pid: Option<u32>,
+    ending: Arc<Ending>,
+    seen: Seen,
+}
+
+impl Live {
+    /// Starts to listen for the job's processes.
+    pub fn listen(capture: &Capture, run: &Run) -> Result<Self> {
+        let has = |kind| capture.trace.contains(&kind);
+        let settings = Settings {
+            socket: format!("gputap/{}/{}", std::process::id(), run.id()),
+            uid: rustix::process::geteuid().as_raw(),
+            lane_words: (capture.ring_size.0 as usize).next_power_of_two() / 8,
+            lossless: capture.lossless,
+            flush_ms: capture.flush_every.0.as_millis() as u64,
+            gpu: capture.trace.iter().any(|&kind| kind != Trace::Marker),
+            kernels: has(Trace::Kernel),
+            copies: has(Trace::Copy),
+            allocations: has(Trace::Allocation),
+            markers: has(Trace::Marker),
+            api: has(Trace::Api),
+            ticks: Ticks::best(),
+            step_marker: capture.step_marker.clone(),
+        };
+        Ok(Self {
+            socket: Socket::bind(&settings.socket).context("cannot make a socket for the job to connect to")?,
+            own: run.origin().clone(),
+            shared: Shared::new(settings.ticks, has(Trace::Launch) || has(Trace::Api)),
+            settings,
+            processes: Vec::new(),
+            command_pid: None,
+            ending: Arc::default(),
+            seen: Seen::default(),
+        })
+    }
+
+    /// The handle by which it is told to end.
+    pub fn ending(&self) -> Arc<Ending> {
+        self.ending.clone()
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(crate) fn set_command(&mut self, pid: Option<u32>) {
+        self.command_pid = pid;
+    }
+
+    /// Waits a little if `idle`. Returns whether anyone is connecting, and for each process whether it is dead.
+    fn poll(&self, idle: bool) -> (bool, Vec<bool>) {
+        let pidfds = self
+            .processes
+            .iter()
+            .filter_map(|process| process.pidfd.as_ref())
+            .map(|pidfd| PollFd::new(pidfd, PollFlags::IN));
+        let mut watched: Vec<_> =
+            [PollFd::from_borrowed_fd(self.socket.as_fd(), PollFlags::IN)].into_iter().chain(pidfds).collect();
+        // A signal only cuts the wait short.
+        let _ = rustix::event::poll(&mut watched, Some(&if idle { IDLE_WAIT } else { Timespec::default() }));
+        let mut ready = watched.iter().map(|watched| !watched.revents().is_empty());
+        let knocked = ready.next() == Some(true);
+        let dead =
+            |process: &Process| if process.pidfd.is_some() { ready.next() == Some(true) } else { process.seems_dead() };
+        (knocked, self.processes.iter().map(dead).collect())
+    }
+
+    fn admit(&mut self, knocked: bool, intake: &mut Intake) {
+        for arrival in self.socket.arrivals(knocked, &self.settings) {
+            match arrival {
+                Ok(arrival) => {
+                    if let Some(index) = self.processes.iter().position(|process| process.pid == arrival.pid) {
+                        self.finish(index, End::Exec, intake);
+                    }
+                    self.seen.processes += 1;
+                    self.processes.push(Process::new(arrival, &self.own, self.seen.processes));
+                }
+                Err(cause) => self.shared.notice(format!("a process is not recorded: {cause}").into()),
+            }
+        }
+    }
+
+    fn bury(&mut self, dead: &[bool], intake: &mut Intake) {
+        for index in (0..dead.len()).rev().filter(|&index| dead[index]) {
+            if self.command_pid != Some(self.processes[index].pid.as_raw_pid() as u32) {
+                self.finish(index, End::Died(None), intake);
+            } else if let Some(&status) = self.ending.command.get() {
+                self.finish(index, End::Died(status), intake);
+            }
+        }
+    }
+
+    fn finish(&mut self, index: usize, end: End, intake: &mut Intake) {
+        self.seen.unjoined += self.processes.remove(index).finish(end, &self.settings, &mut self.shared, intake);
+    }
+
+    /// Only between whole sweeps, so that every record from before the last epoch has been read.
+    fn bound_names(&mut self) {
+        if self.shared.names.is_full() {
+            for segment in self.processes.iter().map(|process| &process.segment) {
+                // A process that is killed cannot send the names of its open ranges again.
+                for range in segment.used_seats().flat_map(|seat| seat.open_ranges()) {
+                    self.shared.names.get(range.name);
+                    self.shared.names.get(range.domain);
+                }
+                segment.start_name_epoch();
+            }
+            self.shared.names.start_epoch();
+        }
+    }
+}
+
+impl Source for Live {
+    fn run(mut self: Box<Self>, intake: &mut Intake) -> Result<()> {
+        // Each process takes a descriptor. The job has started, and does not inherit this.
+        let limit = rustix::process::getrlimit(Resource::Nofile).maximum;
+        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit });
+
+        let (mut idle, mut flushed, mut ended) = (true, Instant::now(), None);
+        loop {
+            // Noted first, so that whoever connected before the command ended is still admitted below.
+            ended = ended.or_else(|| self.ending.command.get().map(|_| Instant::now()));
+            let (knocked, dead) = self.poll(idle);
+            self.bury(&dead, intake);
+            self.admit(knocked, intake);
+            // Late processes get the grace too, but a stream of them cannot keep gputap waiting.
+            let quiet = |when: Instant| !knocked && (self.processes.is_empty() || when.elapsed() > GRACE);
+            if ended.is_some_and(|when| quiet(when) || when.elapsed() > 2 * GRACE) {
+                break;
+            }
+            let words = self.processes.iter_mut().map(|process| process.read(false, &mut self.shared, intake)).max();
+            idle = words.unwrap_or(0) < self.settings.lane_words as u64 / 16;
+            self.bound_names();
+            if flushed.elapsed() > FLUSH_EVERY {
+                intake.flush();
+                flushed = Instant::now();
+            }
+        }
+        while !self.processes.is_empty() {
+            self.finish(0, End::Running, intake);
+        }
+        self.ending.seen.get_or_init(|| self.seen);
+        Ok(())
+    }
+}

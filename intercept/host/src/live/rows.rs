@@ -1,0 +1,157 @@
+//! The ring's records as rows, field by field.
+
+use gputap_core::Table;
+use gputap_core::internal::{Allocation, Device, Kernel, Marker, Text, Transfer, text, unix_now_ns};
+use gputap_ring::record::{self, Direction, Kind, Memory};
+
+use super::join::Launch;
+use super::names::Names;
+
+/// The table that a record would have become a row of.
+pub(super) fn table_of(kind: Kind) -> Option<Table> {
+    Some(match kind {
+        Kind::Range | Kind::SpanStart => Table::Markers,
+        Kind::Call => Table::ApiCalls,
+        Kind::Kernel => Table::Kernels,
+        Kind::Transfer => Table::Copies,
+        Kind::Allocation => Table::Allocations,
+        Kind::Device => Table::Devices,
+        Kind::ThreadName => Table::Threads,
+        _ => return None,
+    })
+}
+
+pub(super) fn step(recorded: u32) -> Option<i64> {
+    recorded.checked_sub(1).map(i64::from)
+}
+
+/// The start and duration of work on the GPU. The vendor gives zeros for work that it could not time, and a
+/// wall clock that was stepped can put the end before the start.
+fn times(start: u64, end: u64, launch: Option<&Launch>) -> (i64, Option<i64>) {
+    match (i64::try_from(start), i64::try_from(end)) {
+        (Ok(start @ 1..), end) => (start, end.ok().filter(|&end| end >= start).map(|end| end - start)),
+        _ => (launch.map_or_else(unix_now_ns, |launch| launch.start_ns), None),
+    }
+}
+
+/// Fills the columns that kernels and copies share.
+macro_rules! gpu_work {
+    ($row:ident, $record:ident, $launch:ident, { $($field:ident: $value:expr,)* }) => {{
+        let (start_ns, duration_ns) = times($record.start, $record.end, $launch.as_ref());
+        $row {
+            start_ns,
+            duration_ns,
+            correlation_id: Some($record.correlation as i64),
+            device: Some($record.device as i32),
+            stream: Some($record.stream.into()),
+            queue: Some($record.queue.into()),
+            graph_id: ($record.graph != 0).then_some($record.graph.into()),
+            tid: $launch.as_ref().map(|launch| launch.tid.into()),
+            step: $launch.as_ref().and_then(|launch| step(launch.step)),
+            launch_ns: $launch.as_ref().map(|launch| launch.start_ns),
+            marker: $launch.and_then(|launch| launch.marker),
+            $($field: $value,)*
+        }
+    }};
+}
+
+pub(super) fn kernel(record: &record::Kernel, (mangled, name): (Text, Text), launch: Option<Launch>) -> Kernel {
+    let (grid, block) =
+        (record.grid.map(|threads| Some(threads as i64)), record.block.map(|threads| Some(threads.into())));
+    gpu_work!(Kernel, record, launch, {
+        name: name,
+        mangled_name: Some(mangled),
+        dispatch_id: Some(record.dispatch as i64),
+        grid_threads_x: grid[0],
+        grid_threads_y: grid[1],
+        grid_threads_z: grid[2],
+        block_x: block[0],
+        block_y: block[1],
+        block_z: block[2],
+        registers: Some(record.registers.into()),
+        shared_bytes: Some(record.shared_bytes.into()),
+        scratch_bytes: Some(record.scratch_bytes.into()),
+    })
+}
+
+pub(super) fn transfer(record: &record::Transfer, launch: Option<Launch>) -> Transfer {
+    const DIRECTIONS: &[(Direction, Text, Text)] = &[
+        (Direction::HostToDevice, text!("Memcpy HtoD"), text!("host_to_device")),
+        (Direction::DeviceToHost, text!("Memcpy DtoH"), text!("device_to_host")),
+        (Direction::DeviceToDevice, text!("Memcpy DtoD"), text!("device_to_device")),
+        (Direction::HostToHost, text!("Memcpy HtoH"), text!("host_to_host")),
+        (Direction::PeerToPeer, text!("Memcpy PtoP"), text!("peer_to_peer")),
+        (Direction::Memset, text!("Memset"), text!("memset")),
+    ];
+    let known = DIRECTIONS.iter().find(|known| known.0 as u32 == record.direction);
+    gpu_work!(Transfer, record, launch, {
+        name: known.map_or(text!("Memcpy"), |known| known.1.clone()),
+        direction: known.map(|known| known.2.clone()),
+        bytes: Some(record.bytes as i64),
+        source_memory: memory(record.source),
+        target_memory: memory(record.target),
+    })
+}
+
+fn memory(kind: u16) -> Option<Text> {
+    const KINDS: &[(Memory, Text)] = &[
+        (Memory::Pageable, text!("pageable")),
+        (Memory::Pinned, text!("pinned")),
+        (Memory::Device, text!("device")),
+        (Memory::Managed, text!("managed")),
+    ];
+    KINDS.iter().find(|known| known.0 as u16 == kind).map(|known| known.1.clone())
+}
+
+pub(super) fn allocation(record: &record::Allocation) -> Allocation {
+    Allocation {
+        name: if record.freed == 0 { text!("allocate") } else { text!("free") },
+        start_ns: record.time as i64,
+        duration_ns: None,
+        bytes: Some(record.bytes as i64),
+        address: Some(record.address as i64),
+        memory: memory(record.memory),
+        correlation_id: Some(record.correlation as i64),
+        device: Some(record.device as i32).filter(|&device| device >= 0),
+    }
+}
+
+pub(super) fn device(record: &record::Device, names: &mut Names) -> Device {
+    let hex = format!("{:032x}", u128::from_be_bytes(record.uuid));
+    Device {
+        name: names.get(record.name),
+        device: record.device as i32,
+        uuid: Some(
+            format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]).into(),
+        ),
+        architecture: names.optional(record.architecture),
+        memory_bytes: Some(record.memory_bytes as i64),
+        compute_units: Some(record.compute_units as i32),
+    }
+}
+
+pub(super) fn range(
+    record: &record::Range,
+    (start_ns, duration_ns): (i64, i64),
+    tid: u32,
+    names: &mut Names,
+) -> Marker {
+    Marker {
+        name: names.get(record.name),
+        start_ns,
+        duration_ns: (record.flags & record::UNFINISHED == 0).then_some(duration_ns),
+        kind: if record.flags & record::MARK == 0 { text!("range") } else { text!("mark") },
+        domain: names.optional(record.domain),
+        tid: Some(tid.into()),
+        depth: Some(record.depth.into()),
+        step: step(record.step),
+        is_step: record.flags & record::IS_STEP != 0,
+    }
+}
+
+pub(super) fn span(record: &record::SpanStart, start_ns: i64, tid: u32, names: &mut Names) -> Marker {
+    let &record::SpanStart { name, domain, start, step, flags, .. } = record;
+    let open =
+        record::Range { name, domain, start, end: start, step, depth: 0, flags: flags as u16 | record::UNFINISHED };
+    Marker { kind: text!("span"), depth: None, ..range(&open, (start_ns, 0), tid, names) }
+}

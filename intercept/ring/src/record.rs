@@ -1,0 +1,129 @@
+//! The records. Each has a fixed size, no padding, and is valid whatever its bits.
+//!
+//! A *name* is the hash of a name, and 0 is none. A *tick* is a reading of [`crate::Ticks`]. A *step* is the step's
+//! number plus one, and 0 is none. The times of work on the GPU are Unix nanoseconds, and 0 is unknown.
+#![allow(unsafe_code, missing_docs, reason = "fields are explained above, or where their name does not")]
+
+use bytemuck::{Pod, Zeroable};
+
+/// The longest name that is kept whole. A longer one is cut here.
+pub const MAX_NAME_BYTES: usize = 256 << 10;
+/// The most words in a record, with its header.
+pub(crate) const MAX_WORDS: usize = 20;
+
+/// The body of a record.
+pub trait Body: Pod {
+    /// The kind in its header.
+    const KIND: Kind;
+}
+
+macro_rules! records {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, PartialEq)]
+            #[repr(C, align(8))]
+            pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
+
+            const _: () = assert!(size_of::<$name>() == 0 $(+ size_of::<$type>())* && size_of::<$name>() < MAX_WORDS * 8);
+            // SAFETY: all its fields are integers or arrays of them.
+            unsafe impl Zeroable for $name {}
+            // SAFETY: as above, and the assertion shows that it has no padding.
+            unsafe impl Pod for $name {}
+            impl Body for $name { const KIND: Kind = Kind::$name; }
+        )*
+
+        /// Which record follows a header.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Kind { $($name,)* }
+
+        impl Kind {
+            /// Every kind, in the order of its number.
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+        }
+
+        /// A record that was copied out of a lane.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Record { $($name($name),)* }
+
+        impl Record {
+            /// `None` if the body is not of this kind's size.
+            pub(crate) fn decode(kind: Kind, body: &[u64]) -> Option<Self> {
+                let bytes = bytemuck::cast_slice(body);
+                match kind { $(Kind::$name => bytemuck::try_pod_read_unaligned(bytes).ok().map(Self::$name),)* }
+            }
+        }
+    };
+}
+
+records! {
+    /// A piece of a name. Each writer sends the pieces in order.
+    NamePart { name: u64, offset: u32, total: u32, bytes: [u8; 128], }
+    /// A pushed range, or a mark. `start` and `end` are ticks.
+    Range { name: u64, domain: u64, start: u64, end: u64, step: u32, depth: u16, flags: u16, }
+    /// The start of a range that any thread may end.
+    SpanStart { id: u64, name: u64, domain: u64, start: u64, step: u32, flags: u32, }
+    /// The end of the range of a [`SpanStart`].
+    SpanEnd { id: u64, end: u64, }
+    /// A call of the vendor's API, with what was open when it began. `start` and `end` are ticks.
+    Call { name: u64, start: u64, end: u64, correlation: u64, marker: u64, step: u32, flags: u32, }
+    /// A kernel that ran.
+    Kernel {
+        name: u64, start: u64, end: u64, correlation: u64, dispatch: u64,
+        /// In threads.
+        grid: [u64; 3],
+        block: [u16; 3], registers: u16, shared_bytes: u32, scratch_bytes: u32,
+        device: u32, stream: u32, queue: u32,
+        /// 0 outside a graph.
+        graph: u32,
+    }
+    /// A copy or a memset. `direction` is a [`Direction`]; `source` and `target` are each a [`Memory`].
+    Transfer {
+        start: u64, end: u64, correlation: u64, bytes: u64, device: u32, stream: u32, queue: u32, graph: u32,
+        direction: u32, source: u16, target: u16,
+    }
+    /// An allocation, or a free where `freed` is 1. `memory` is a [`Memory`].
+    Allocation { time: u64, correlation: u64, address: u64, bytes: u64, device: u32, memory: u16, freed: u16, }
+    /// A GPU that the process can use. `architecture` is a name.
+    Device { name: u64, architecture: u64, memory_bytes: u64, uuid: [u8; 16], device: u32, compute_units: u32, }
+    /// The name that the job gave to one of its threads.
+    ThreadName { name: u64, tid: u64, }
+    /// Something that the user should be told. `text` is a name.
+    Notice { text: u64, }
+    /// Stands for records that the vendor's library dropped. It is only ever counted, in the drop counters.
+    VendorDrop { unused: u64, }
+}
+
+/// A [`Range`] with no extent.
+pub const MARK: u16 = 1;
+/// A [`Range`] that was never closed.
+pub const UNFINISHED: u16 = 2;
+/// A [`Range`] or [`SpanStart`] that is itself a step.
+pub const IS_STEP: u16 = 4;
+
+/// A [`Call`] of the driver's API, and not the runtime's.
+pub const DRIVER: u32 = 1;
+/// A [`Call`] that gave the GPU work.
+pub const LAUNCH: u32 = 2;
+
+/// Which way a [`Transfer`] went.
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Unknown,
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+    HostToHost,
+    PeerToPeer,
+    Memset,
+}
+
+/// A kind of memory.
+#[derive(Clone, Copy)]
+pub enum Memory {
+    Unknown,
+    Pageable,
+    Pinned,
+    Device,
+    Managed,
+}

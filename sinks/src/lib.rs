@@ -1,0 +1,21 @@
+//! The built-in sinks. Each is made from its config table by a function that a registry can hold.
+#![forbid(unsafe_code)]
+
+mod file;
+mod parquet;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+pub use file::file;
+pub use parquet::parquet;
+
+/// Where output goes when nothing names a place.
+pub const DEFAULT_FOLDER: &str = "gputap-out";
+
+/// Makes a folder if need be, and tries writing in it.
+fn prepare_folder(folder: &Path) -> Result<()> {
+    let prepared = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+    prepared.map(drop).with_context(|| format!("the folder {} is not writable", folder.display()))
+}
