@@ -88,9 +88,12 @@ impl Summary {
 
 fn losses(report: &Report) -> Vec<String> {
     let line = |(Cause { place, reason, table, sink }, &count): (&Cause, &u64)| {
-        let what = table.map_or("records".to_owned(), |table| format!("rows of {}", table.name()));
+        let what = match table {
+            Some(table) => format!("{} of {}", counted(count, "row", "rows"), table.name()),
+            None => counted(count, "record", "records"),
+        };
         let place = sink.as_ref().map_or(place.to_string(), |sink| format!("{sink} {place}"));
-        printable(&format!("Lost {} {what} in the {place}: {reason}", grouped(count)), 200)
+        printable(&format!("Lost {what} in the {place}: {reason}"), 200)
     };
     let mut lines: Vec<_> = report.losses.iter().map(line).collect();
     if lines.is_empty() {

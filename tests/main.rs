@@ -1,1 +1,14 @@
-//! x
+//! The real binary and the real interceptor, end to end. The GPU is the stand-in of `standin/`.
+//!
+//! Tests that need something installed are ignored by default; `.ci/run` installs it and runs them too.
+#![allow(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
+
+mod bad_input;
+mod capture;
+mod commands;
+mod documentation;
+mod job_comes_first;
+mod other_readers;
+mod ranges;
+mod sinks;
+mod support;

@@ -1,4 +1,4 @@
-//! `gputap demo`: replays ten steps of `workloads/train_gpt.py`, as gputap recorded them on an H100.
+//! `gputap demo`: replays ten steps of `workloads/train_gpt.py`, as gputap recorded them on an H200.
 
 use std::process::ExitCode;
 
@@ -41,7 +41,7 @@ pub(crate) fn demo(flags: &OutputFlags, registry: &Registry) -> Result<ExitCode>
     pipeline.stages.push(Box::new(summary.clone()));
     let report = super::block_on(async {
         pipeline.open().await?;
-        tracing::info!("replaying a recording of a GPT-2-sized model training on an H100");
+        tracing::info!("replaying a recording of a GPT-2-sized model training on an H200");
         Ok(pipeline.run(&run, Box::new(Replay(run.clone()))).await)
     })?;
     messages::show(std::io::stderr(), &summary.lines(&report));

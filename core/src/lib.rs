@@ -5,7 +5,6 @@ mod generations;
 mod ledger;
 mod pipeline;
 mod run;
-mod symbol;
 mod table;
 
 pub use ledger::Receipt;
@@ -20,7 +19,6 @@ pub mod internal {
     pub use crate::ledger::{Balance, Cause, Report};
     pub use crate::pipeline::{Intake, Outlet, Pipeline, Source};
     pub use crate::run::{printable, unix_now_ns};
-    pub use crate::symbol::demangle;
     pub use crate::table::declarations::*;
     pub use crate::table::{Column, Origin, Row, SCHEMA_VERSION, Text, text};
 }

@@ -1,13 +1,15 @@
 //! The file formats, one folder each, with the reader beside the writer. None of this crate's Rust API is stable.
-#![forbid(unsafe_code)]
 
 mod jsonl;
 pub mod parquet;
+mod symbol;
 
 use std::fs::File;
 
 use anyhow::Result;
 use gputap_core::Batch;
+
+pub use symbol::demangle;
 
 /// Writes batches of any table into one output, as they come.
 pub trait Writer: Send {

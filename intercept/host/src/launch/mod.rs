@@ -39,6 +39,9 @@ impl Job {
             }
             command.env(variable, agent.path());
         }
+        // SAFETY: the hook does nothing. It only makes this a fork and an exec, as a shell's is: glibc's
+        // `posix_spawn` would leave two signals ignored in the job.
+        unsafe { command.pre_exec(|| Ok(())) };
         let witness = Witness::start()?;
         let mut signals = SelectAll::new();
         // One that is ignored, as under nohup, stays ignored for the job only if we set no handler.

@@ -54,7 +54,7 @@ impl Names {
             Some(Entry::Whole(mangled)) => mangled.clone(),
             _ => return (self.get(id), self.get(id)),
         };
-        let name = gputap_core::internal::demangle(&mangled);
+        let name = gputap_formats::demangle(&mangled);
         self.0.insert(id, Entry::Symbol(mangled.clone(), name.clone()), mangled.len() + name.len());
         (mangled, name)
     }

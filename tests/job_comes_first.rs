@@ -1,0 +1,182 @@
+//! The job's status, output and signals are as without us, and nothing that it does harms gputap.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+
+use gputap_core::internal::{Kernel, Loss, Marker, Process};
+use rustix::process::Signal;
+use rustix::pty::{self, OpenptFlags};
+
+use crate::support::{JOB, Outcome, Running, Scratch, tally};
+
+#[test]
+fn status_and_output_are_the_jobs_own() {
+    for (end, ended) in [
+        ("exit=0", "exit"),
+        ("exit=3", "exit"),
+        ("_exit=4", "exit"),
+        ("raise=6", "signal"),
+        ("raise=11", "signal"),
+        ("raise=9", "signal"),
+    ] {
+        let (scratch, script) = (Scratch::new(), format!("cuda say=hello mark=m {end}"));
+        let (bare, profiled) =
+            (Outcome::of(scratch.command(&*JOB).args(script.split(' '))), Outcome::of(&mut scratch.job("", &script)));
+        let how = |outcome: &Outcome| (outcome.status.code(), outcome.status.signal());
+        assert_eq!((how(&profiled), &profiled.stdout), (how(&bare), &bare.stdout));
+        let process = &scratch.rows::<Process>()[0];
+        assert_eq!((process.ended.as_deref(), (process.exit_code, process.signal)), (Some(ended), how(&bare)));
+        assert_eq!(scratch.rows::<Marker>().len(), 1);
+    }
+}
+
+#[test]
+fn the_job_has_the_same_signal_handling_and_descriptors_as_without_us() {
+    let scratch = Scratch::new();
+    let look = r#"sh -c 'grep -E "^Sig(Blk|Ign)" /proc/self/status; ls /proc/self/fd; ulimit -n'"#;
+    let [bare, profiled] = ["", r#""$0" run --"#].map(|prefix| {
+        let script = format!("trap '' HUP; {prefix} {look}");
+        Outcome::of(scratch.command("sh").args(["-c", &script, env!("CARGO_BIN_EXE_gputap")])).success().stdout
+    });
+    assert_eq!(profiled, bare);
+}
+
+/// gputap as the leader of a session whose terminal the test types at.
+fn on_a_terminal(scratch: &Scratch, script: &str) -> (Running, File) {
+    let keyboard = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    pty::unlockpt(&keyboard).unwrap();
+    let terminal =
+        pty::ioctl_tiocgptpeer(&keyboard, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    // The test runner may itself have been started with SIGINT ignored.
+    let mut command = scratch.command("env");
+    command.args(["--default-signal", "setsid", "--ctty", env!("CARGO_BIN_EXE_gputap"), "run", "--"]).arg(&*JOB);
+    (Running::adopt(command.args(script.split(' ')).stdin(terminal)), keyboard.into())
+}
+
+#[test]
+fn ctrl_c_ends_the_job_and_gputap_keeps_the_data_and_dies_of_it_too() {
+    let scratch = Scratch::new();
+    let (mut run, mut keyboard) = on_a_terminal(&scratch, "push=step mark=m say=ready listen");
+    run.expect("ready");
+    keyboard.write_all(b"\x03").unwrap();
+    assert_eq!(run.wait().signal(), Some(2));
+    assert_eq!(scratch.rows::<Marker>().len(), 2);
+}
+
+#[test]
+fn a_job_that_handles_ctrl_c_gets_it_once_and_is_still_recorded() {
+    let scratch = Scratch::new();
+    let (mut run, mut keyboard) = on_a_terminal(&scratch, "trap=2 say=ready listen sleep=500 mark=checkpoint exit=5");
+    run.expect("ready");
+    keyboard.write_all(b"\x03").unwrap();
+    run.expect("signal 2");
+    keyboard.write_all(b"typed\n").unwrap();
+    let (status, rest) = run.finish();
+    assert_eq!((status.code(), rest.as_str()), (Some(5), ""));
+    assert_eq!(scratch.rows::<Marker>()[0].name, "checkpoint");
+}
+
+#[test]
+fn a_signal_reaches_the_job_once_whether_it_was_sent_to_gputap_or_to_the_group() {
+    let scratch = Scratch::new();
+    let mut run = Running::start(&mut scratch.job("", "trap=10 trap=15 say=ready listen sleep=500"));
+    run.expect("ready");
+    rustix::process::kill_process_group(run.pid(), Signal::USR1).unwrap();
+    run.expect("signal 10");
+    run.signal(Signal::TERM);
+    run.expect("signal 15");
+    run.signal(Signal::USR1);
+    run.expect("signal 10");
+    let (status, rest) = run.finish();
+    assert_eq!((status.code(), rest.as_str()), (Some(0), ""));
+}
+
+#[test]
+fn a_forked_worker_has_its_own_rows_and_repeats_none_of_its_parents() {
+    let scratch = Scratch::new();
+    let script = "cuda push=step start=span mark=shared kernel=before \
+        repeat=3 { fork { pop end mark=shared fork { mark=grandchild _exit=0 } } } kernel=after end pop";
+    scratch.run("", script);
+    assert_eq!(
+        tally(scratch.rows::<Kernel>().iter().map(|kernel| kernel.name.as_str())),
+        [("after", 1), ("before", 1)]
+    );
+    let markers = scratch.rows_with_origin::<Marker>();
+    let shapes = tally(markers.iter().map(|(_, marker)| (marker.name.as_str(), marker.step)));
+    let parents = [(("shared", Some(0)), 1), (("span", Some(0)), 1), (("step", Some(0)), 1)];
+    assert_eq!(shapes, [&[(("grandchild", None), 3), (("shared", None), 3)][..], &parents].concat());
+    assert!(markers.iter().all(|(origin, marker)| marker.tid == Some(origin.pid) && marker.duration_ns.is_some()));
+    let endings = tally(scratch.rows::<Process>().into_iter().map(|process| process.ended.unwrap().to_string()));
+    assert_eq!(endings, [("abrupt".to_owned(), 3), ("exit".to_owned(), 4)]);
+}
+
+#[test]
+fn forking_while_other_threads_record_is_safe() {
+    let scratch = Scratch::with_config("capture.flush_every = '5ms'");
+    scratch.run(
+        "-c c.toml --lossless",
+        "cuda threads=4 { repeat=25 { repeat=100 { push=r kernel=k pop } fork { mark=child } } }",
+    );
+    assert_eq!(
+        tally(scratch.rows::<Marker>().iter().map(|marker| marker.name.as_str())),
+        [("child", 100), ("r", 10_000)]
+    );
+    assert_eq!(scratch.rows::<Kernel>().len(), 10_000);
+}
+
+#[test]
+fn a_process_that_becomes_another_program_is_recorded_as_both() {
+    let scratch = Scratch::new();
+    scratch.run("", "mark=first sleep=200 exec mark=second sleep=200");
+    assert_eq!(scratch.rows::<Marker>().len(), 2);
+    let endings: Vec<_> = scratch.rows::<Process>().into_iter().map(|process| process.ended.unwrap()).collect();
+    assert_eq!(endings, ["exec", "exit"]);
+}
+
+#[test]
+fn the_job_runs_on_when_gputap_is_killed() {
+    for flags in ["-c c.toml", "-c c.toml --lossless"] {
+        let scratch = Scratch::with_config("capture = { ring_size = '1 KiB', flush_every = '10ms' }");
+        let work = "repeat=50000 { push=r kernel=k pop }";
+        let script = format!(
+            "cuda mark=m say=ready listen say=filling threads=2 {{ {work} }} fork {{ mark=m }} {work} say=done"
+        );
+        let mut run = Running::start(&mut scratch.job(flags, &script));
+        run.expect("ready");
+        // Stopped first, so that a lossless job is waiting for room when gputap dies.
+        run.signal(Signal::STOP);
+        run.go_on();
+        run.expect("filling");
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        run.signal(Signal::KILL);
+        assert_eq!(run.finish().1, "done\n");
+    }
+}
+
+#[test]
+fn gputap_ends_though_a_child_of_the_job_lingers() {
+    let scratch = Scratch::new();
+    let script = "daemon { push=lingering say=ready listen repeat=200000 { mark=late } say=done } sleep=500";
+    let mut run = Running::start(&mut scratch.job("--lossless", script));
+    run.expect("ready");
+    assert!(run.wait_alone().success());
+    assert_eq!(scratch.rows::<Process>()[0].ended.as_deref(), Some("running"));
+    assert_eq!(scratch.rows::<Marker>()[0].name, "lingering");
+    assert_eq!(run.finish().1, "done\n");
+}
+
+#[test]
+fn a_job_that_overwrites_its_ring_gives_counted_losses_and_harms_no_other_process() {
+    let scratch = Scratch::with_config("capture.ring_size = '16 KiB'");
+    scratch.run("-c c.toml", "repeat=10 { fork { mark=m scribble sleep=20 scribble _exit=0 } } mark=sound");
+    assert!(scratch.rows::<Loss>().iter().any(|loss| loss.reason.contains("overwrote")));
+    assert!(scratch.rows::<Marker>().iter().any(|marker| marker.name == "sound"));
+}
+
+#[test]
+fn with_no_usable_cache_folder_the_interceptor_is_served_from_memory() {
+    let scratch = Scratch::new();
+    Outcome::of(scratch.job("", "cuda kernel=k").env("XDG_CACHE_HOME", "/dev/null")).success();
+    assert_eq!(scratch.rows::<Kernel>().len(), 1);
+}

@@ -1,0 +1,246 @@
+// A stand-in for libcupti, for tests with no GPU. It shows nothing about real hardware.
+//
+// Like the real one, it asks for buffers on the job's threads, keeps a buffer back while a record in it is
+// unfinished, and delivers late (a plain flush gives only what was there at the flush before) and out of order
+// (streams have separate buffers, and the newest goes first). Records are written by offset, as NVIDIA's headers
+// lay them out, and have the sizes of release MAJOR.
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "standin.h"
+
+enum { MEMCPY = 1, MEMSET = 2, DEVICE = 8, KERNEL = 10, MEMORY = 49 };
+enum { DRIVER = 1, RUNTIME = 2, INVALID_PARAMETER = 1, NO_MORE = 12, ALREADY_SUBSCRIBED = 39 };
+#define PUT(record, offset, type, value) (*(type*)((record) + (offset)) = (value))
+
+static size_t size_of(uint32_t kind) {
+  switch (kind) {
+    case KERNEL: return MAJOR == 12 ? 208 : 224;
+    case MEMCPY: return MAJOR == 12 ? 88 : 96;
+    case MEMSET: return 88;
+    case MEMORY: return 128;
+    default: return 184;
+  }
+}
+
+static const char* const DRIVER_FUNCTIONS[] = {
+    NULL, "cuMemAlloc_v2", "cuMemFree_v2", "cuLaunchKernel", "cuGraphLaunch", "cuMemcpyHtoDAsync_v2",
+    "cuMemsetD8Async", "cuCtxSynchronize", "cuProfilerStart", "cuProfilerStop"};
+enum { FUNCTIONS = sizeof DRIVER_FUNCTIONS / sizeof *DRIVER_FUNCTIONS, OPEN_BUFFERS = 3 };
+
+struct call {
+  uint32_t site;
+  const char* function;
+  void *parameters, *result, *symbol, *context;
+  uint32_t context_id;
+  uint64_t* data;
+  uint32_t correlation;
+};
+
+struct buffer {
+  uint8_t* bytes;
+  size_t size, used;
+  bool unfinished, ripe;
+  struct buffer* older;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void (*subscriber)(void*, uint32_t, uint32_t, const struct call*);
+static void (*requested)(uint8_t**, size_t*, size_t*);
+static void (*completed)(void*, uint32_t, uint8_t*, size_t, size_t);
+static bool subscribed, kinds[64], callbacks[3][FUNCTIONS];
+static struct buffer *newest, *open_buffers[OPEN_BUFFERS];
+static size_t dropped;
+static uint64_t stream_ends[1024];
+
+uint32_t standin_correlation = 1;
+_Thread_local uint32_t standin_stream = 7;
+_Thread_local uint64_t standin_duration = 1000;
+
+static uint64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_REALTIME, &time);
+  return time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+// Appends a record, if its kind is enabled.
+static void add(uint32_t kind, uint8_t* record, bool unfinished) {
+  if (!kinds[kind]) return;
+  PUT(record, 0, uint32_t, kind);
+  pthread_mutex_lock(&lock);
+  struct buffer** open = &open_buffers[standin_stream % OPEN_BUFFERS];
+  if (!*open || (*open)->used + size_of(kind) > (*open)->size) {
+    size_t most;
+    *open = calloc(1, sizeof **open);
+    requested(&(*open)->bytes, &(*open)->size, &most);
+    for (size_t i = 0; i < (*open)->size; i += 64)
+      if ((*open)->bytes[i]) abort();  // it was promised to be zeroed
+    (*open)->older = newest;
+    newest = *open;
+  }
+  memcpy((*open)->bytes + (*open)->used, record, size_of(kind));
+  (*open)->used += size_of(kind);
+  (*open)->unfinished |= unfinished;
+  pthread_mutex_unlock(&lock);
+}
+
+// Work on a stream follows the work before it. All three kinds of record have their times at the same offsets.
+static void schedule(uint8_t* record) {
+  pthread_mutex_lock(&lock);
+  uint64_t *last = &stream_ends[standin_stream % 1024], start = now() > *last ? now() : *last;
+  PUT(record, 16, uint64_t, start);
+  PUT(record, 24, uint64_t, *last = start + standin_duration);
+  pthread_mutex_unlock(&lock);
+}
+
+static void report(uint32_t domain, uint32_t id, const char* function, uint32_t site, uint32_t correlation) {
+  uint32_t success = 0;
+  struct call call = {.site = site, .function = function, .result = site ? &success : NULL, .correlation = correlation};
+  if (callbacks[domain][id]) subscriber(NULL, domain, id, &call);
+}
+
+static uint32_t id_of(const char* driver) {
+  uint32_t id = 1;
+  while (strcmp(DRIVER_FUNCTIONS[id], driver)) id++;
+  return id;
+}
+
+static uint32_t enter(const char* runtime, const char* driver) {
+  uint32_t correlation = __atomic_fetch_add(&standin_correlation, 1, __ATOMIC_RELAXED);
+  report(RUNTIME, id_of(driver), runtime, 0, correlation);
+  report(DRIVER, id_of(driver), driver, 0, correlation);
+  return correlation;
+}
+
+static void leave(const char* runtime, const char* driver, uint32_t correlation) {
+  report(DRIVER, id_of(driver), driver, 1, correlation);
+  report(RUNTIME, id_of(driver), runtime, 1, correlation);
+}
+
+// Runs the statement that follows inside a call, with `correlation` set.
+#define CALL(runtime, driver) \
+  for (uint32_t correlation = enter(runtime, driver), once = 1; once; once = 0, leave(runtime, driver, correlation))
+
+static void kernel(const char* name, uint32_t correlation, uint32_t graph, bool stuck) {
+  _Alignas(8) uint8_t record[256] = {0};
+  if (!stuck) schedule(record);
+  PUT(record, 6, uint16_t, 32);
+  PUT(record, 48, uint32_t, standin_stream);
+  // The grid, the block, static and dynamic shared memory, and local memory.
+  memcpy(record + 52, (uint32_t[]){4, 2, 1, 256, 1, 1, 1000, 24, 16}, 36);
+  PUT(record, 92, uint32_t, correlation);
+  PUT(record, 104, const char*, name);
+  PUT(record, 156, uint32_t, graph);
+  PUT(record, 168, uint32_t, 5);
+  add(KERNEL, record, stuck);
+}
+
+int cuptiActivityFlushAll(uint32_t forced);
+
+void standin_launch(const char* name, enum standin_manner manner) {
+  if (manner == UNANNOUNCED) return kernel(name, standin_correlation++, 0, false);
+  CALL("cudaLaunchKernel", "cuLaunchKernel") {
+    kernel(name, correlation, 0, manner == STUCK);
+    if (manner == EARLY) cuptiActivityFlushAll(1), nanosleep(&(struct timespec){0, 50000000}, NULL);
+  }
+}
+
+void standin_launch_graph(int kernels) {
+  CALL("cudaGraphLaunch", "cuGraphLaunch") for (int i = 0; i < kernels; i++) kernel("node", correlation, 3, false);
+}
+
+static void transfer(uint32_t kind, uint8_t* record, uint64_t bytes, uint32_t correlation) {
+  schedule(record);
+  PUT(record, 8, uint64_t, bytes);
+  PUT(record, 40, uint32_t, standin_stream);
+  PUT(record, 44, uint32_t, correlation);
+  add(kind, record, false);
+}
+
+void standin_copy(uint64_t bytes) {
+  _Alignas(8) uint8_t record[256] = {[4] = 1, [5] = 1, [6] = 3};  // from pageable memory to the device's
+  CALL("cudaMemcpyAsync", "cuMemcpyHtoDAsync_v2") transfer(MEMCPY, record, bytes, correlation);
+}
+
+void standin_memset(uint64_t bytes) {
+  _Alignas(8) uint8_t record[256] = {[50] = 3};
+  CALL("cudaMemsetAsync", "cuMemsetD8Async") transfer(MEMSET, record, bytes, correlation);
+}
+
+static void memory(uint8_t operation, uint64_t bytes, uint32_t correlation) {
+  _Alignas(8) uint8_t record[256] = {[4] = operation, [8] = 3};
+  PUT(record, 12, uint32_t, correlation);
+  memcpy(record + 16, (uint64_t[]){0x7f00000000, bytes, now()}, 24);
+  add(MEMORY, record, false);
+}
+
+void standin_allocate_and_free(uint64_t bytes) {
+  CALL("cudaMalloc", "cuMemAlloc_v2") memory(1, bytes, correlation);
+  CALL("cudaFree", "cuMemFree_v2") memory(2, bytes, correlation);
+}
+
+void standin_call(const char* runtime, const char* driver) { CALL(runtime, driver); }
+void standin_drop(int records) { __atomic_fetch_add(&dropped, records, __ATOMIC_RELAXED); }
+void standin_subscribe_another_tool(void) { subscribed = true; }
+
+int cuptiGetResultString(int result, const char** text) { return *text = result ? "CUPTI_ERROR" : "CUPTI_SUCCESS", 0; }
+
+int cuptiSubscribe(void** handle, void* callback, void* data) {
+  if (subscribed) return ALREADY_SUBSCRIBED;
+  return subscribed = true, subscriber = callback, *handle = &subscriber, 0;
+}
+
+int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char** name) {
+  if (domain != DRIVER || id == 0 || id >= FUNCTIONS) return INVALID_PARAMETER;
+  return *name = DRIVER_FUNCTIONS[id], 0;
+}
+
+int cuptiEnableCallback(uint32_t on, void* handle, uint32_t domain, uint32_t id) { return callbacks[domain][id] = on, 0; }
+int cuptiEnableDomain(uint32_t on, void* handle, uint32_t domain) { return memset(callbacks[domain], on, FUNCTIONS), 0; }
+int cuptiActivitySetAttribute(uint32_t attribute, size_t* size, void* value) { return 0; }
+int cuptiActivityRegisterCallbacks(void* request, void* complete) { return requested = request, completed = complete, 0; }
+int cuptiActivityDisable(uint32_t kind) { return kinds[kind] = false, 0; }
+
+int cuptiActivityEnable(uint32_t kind) {
+  kinds[kind] = true;
+  if (kind == DEVICE) {
+    _Alignas(8) uint8_t record[256] = {[44] = 132, [104] = 9, [120] = 0xab, [135] = 0xcd, [144] = 1};
+    PUT(record, 16, uint64_t, 80ull << 30);
+    PUT(record, 136, const char*, "Stand-in GPU");
+    add(DEVICE, record, false);
+  }
+  return 0;
+}
+
+int cuptiActivityFlushAll(uint32_t forced) {
+  struct buffer *due = NULL, **last_due = &due;
+  pthread_mutex_lock(&lock);
+  memset(open_buffers, 0, sizeof open_buffers);
+  for (struct buffer **link = &newest, *buffer; (buffer = *link);) {
+    if (forced || (buffer->ripe && !buffer->unfinished)) {
+      *link = buffer->older, buffer->older = NULL;
+      *last_due = buffer, last_due = &buffer->older;
+    } else {
+      buffer->ripe = true, link = &buffer->older;
+    }
+  }
+  pthread_mutex_unlock(&lock);
+  for (struct buffer* buffer; (buffer = due); free(buffer)) {
+    due = buffer->older;
+    completed(NULL, 0, buffer->bytes, buffer->size, buffer->used);
+  }
+  return 0;
+}
+
+int cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid, uint8_t** record) {
+  *record = *record ? *record + size_of(*(uint32_t*)*record) : buffer;
+  return *record < buffer + valid ? 0 : NO_MORE;
+}
+
+int cuptiActivityGetNumDroppedRecords(void* context, uint32_t stream, size_t* count) {
+  return *count = __atomic_exchange_n(&dropped, 0, __ATOMIC_RELAXED), 0;
+}

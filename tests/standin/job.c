@@ -1,0 +1,123 @@
+// A job that does what its arguments say, in order, on the stand-in libcupti. It also plays the parts of the CUDA
+// driver and of NVTX, which each load the interceptor. A word is VERB or VERB=VALUE; `{` and `}` enclose the words
+// of `repeat`, `threads`, `fork` and `daemon`.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "standin.h"
+
+static void* entry_point(const char* variable, const char* name) {
+  void* library = getenv(variable) ? dlopen(getenv(variable), RTLD_LAZY) : NULL;
+  return library ? dlsym(library, name) : NULL;
+}
+
+static uint64_t no_tool() { return 0; }
+enum { MARK = 2, START = 5, END = 7, PUSH = 9, POP = 11, CORE_FUNCTIONS = 16 };
+static uint64_t (*core[CORE_FUNCTIONS])();
+static void* places[CORE_FUNCTIONS];
+
+static int function_table(int module, void*** table, unsigned* size) {
+  return *table = places, *size = CORE_FUNCTIONS, module == 1;
+}
+
+static const void* export_table(uint32_t id) {
+  static const void* const table[] = {(void*)16, function_table};
+  return id == 1 ? table : NULL;
+}
+
+static void start_nvtx(void) {
+  for (int i = 0; i < CORE_FUNCTIONS; i++) core[i] = no_tool, places[i] = &core[i];
+  int (*initialize)(void*) = entry_point("NVTX_INJECTION64_PATH", "InitializeInjectionNvtx2");
+  if (initialize) initialize(export_table);
+}
+
+static void start_cuda(void) {
+  int (*initialize)(void) = entry_point("CUDA_INJECTION64_PATH", "InitializeInjection");
+  if (initialize) initialize();
+}
+
+static void count_signal(int number) { dprintf(1, "signal %d\n", number); }
+
+// Fills the mapping of the ring with noise, as a stray pointer would.
+static void scribble(void) {
+  FILE* maps = fopen("/proc/self/maps", "r");
+  for (char line[512]; fgets(line, sizeof line, maps);) {
+    unsigned *start, *end;
+    if (strstr(line, "gputap-ring") && sscanf(line, "%p-%p", (void**)&start, (void**)&end) == 2)
+      for (unsigned* word = start + 4; word < end; word++) *word = rand() % 3 ? rand() & 0x070307 : 0;
+  }
+}
+
+static char** after_block(char** word) {
+  for (int depth = 0; (depth += !strcmp(*word, "{") - !strcmp(*word, "}"));) word++;
+  return word;
+}
+
+static void* perform(void* words) {
+  static uint64_t span, serial;
+  for (char** word = words; *word && strcmp(*word, "}"); word++) {
+    size_t length = strcspn(*word, "=");
+    const char* text = *word + length + ((*word)[length] == '=');
+    long number = atol(text);
+    char numbered[256];
+#define IS(verb) (length == sizeof verb - 1 && !memcmp(*word, verb, length))
+    if (IS("push")) core[PUSH](text);
+    else if (IS("pop")) core[POP]();
+    else if (IS("push-numbered")) snprintf(numbered, sizeof numbered, "%s%lu", text, serial++), core[PUSH](numbered);
+    else if (IS("mark")) core[MARK](text);
+    else if (IS("start")) span = core[START](text);
+    else if (IS("end")) core[END](span);
+    else if (IS("cuda")) start_cuda();
+    else if (IS("kernel")) standin_launch(text, PLAIN);
+    else if (IS("stuck")) standin_launch(text, STUCK);
+    else if (IS("early")) standin_launch(text, EARLY);
+    else if (IS("unannounced")) standin_launch(text, UNANNOUNCED);
+    else if (IS("graph")) standin_launch_graph(number);
+    else if (IS("copy")) standin_copy(number);
+    else if (IS("memset")) standin_memset(number);
+    else if (IS("allocate")) standin_allocate_and_free(number);
+    else if (IS("synchronize")) standin_call("cudaDeviceSynchronize", "cuCtxSynchronize");
+    else if (IS("profiler-start")) standin_call("cudaProfilerStart", "cuProfilerStart");
+    else if (IS("profiler-stop")) standin_call("cudaProfilerStop", "cuProfilerStop");
+    else if (IS("stream")) standin_stream = *text ? number : (standin_stream + 1) % 100;
+    else if (IS("duration")) standin_duration = number;
+    else if (IS("correlation")) standin_correlation = number;
+    else if (IS("drop")) standin_drop(number);
+    else if (IS("another-tool")) standin_subscribe_another_tool();
+    else if (IS("sleep")) usleep(number * 1000);
+    else if (IS("say")) dprintf(1, "%s\n", text);
+    else if (IS("listen")) for (char byte = 0; byte != '\n' && read(0, &byte, 1);) continue;
+    else if (IS("trap")) signal(number, count_signal);
+    else if (IS("raise")) raise(number);
+    else if (IS("exit")) exit(number);
+    else if (IS("_exit")) _exit(number);
+    else if (IS("exec")) execv("/proc/self/exe", word);
+    else if (IS("scribble")) scribble();
+    else if (IS("repeat")) for (long i = 0; i < number; i++) perform(word + 2);
+    else if (IS("threads")) {
+      pthread_t threads[number];
+      for (long i = 0; i < number; i++) pthread_create(&threads[i], NULL, perform, word + 2);
+      for (long i = 0; i < number; i++) pthread_join(threads[i], NULL);
+    } else if (IS("fork") || IS("daemon")) {
+      pid_t child = fork();
+      int status = 0;
+      if (!child) perform(word + 2), exit(0);
+      if (IS("fork") && (waitpid(child, &status, 0) != child || status)) exit(98);
+    } else if (IS("{")) word = after_block(word);
+    else fprintf(stderr, "no such verb: %s\n", *word), exit(99);
+  }
+  return NULL;
+}
+
+int main(int count, char** arguments) {
+  start_nvtx();
+  perform(arguments + 1);
+}

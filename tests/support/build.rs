@@ -1,0 +1,43 @@
+//! Compiles the C programs that the tests run, once for each run of the tests.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use super::repository;
+
+fn cc(output: &str, arguments: &[&str]) -> PathBuf {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(output);
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    // Renamed into place, since a test runner may give each test a process of its own.
+    let fresh = path.with_extension(format!("{}", std::process::id()));
+    let mut command = Command::new("cc");
+    command.current_dir(repository()).args(["-O2", "-std=gnu11", "-Wall", "-Werror", "-pthread", "-o"]).arg(&fresh);
+    assert!(command.args(arguments).arg("-ldl").status().unwrap().success(), "{output} did not compile");
+    std::fs::rename(fresh, &path).unwrap();
+    path
+}
+
+fn standin(major: u32) -> PathBuf {
+    let soname = format!("libcupti.so.{major}");
+    let options = ["-shared", "-fPIC", &format!("-DMAJOR={major}"), &format!("-Wl,-soname,{soname}")];
+    let library = cc(&format!("cupti{major}/{soname}"), &[&options[..], &["tests/standin/cupti.c"]].concat());
+    cc(&format!("cupti{major}/job"), &["tests/standin/job.c", library.to_str().unwrap(), "-Wl,-rpath,$ORIGIN"])
+}
+
+/// `standin/job.c`, with a stand-in for CUPTI 13 loaded as PyTorch loads the real one.
+pub(crate) static JOB: LazyLock<PathBuf> = LazyLock::new(|| standin(13));
+pub(crate) static JOB_12: LazyLock<PathBuf> = LazyLock::new(|| standin(12));
+
+/// A folder of NVIDIA's own packages.
+pub(crate) fn nvidia(folder: &str) -> PathBuf {
+    Path::new(&std::env::var_os("GPUTAP_NVIDIA").expect(".ci/run sets it")).join(folder)
+}
+
+fn on_real_nvtx(name: &str, source: &str) -> PathBuf {
+    cc(name, &["-isystem", nvidia("cuda13/nvidia/cu13/include").to_str().unwrap(), source])
+}
+
+pub(crate) static RANGES: LazyLock<PathBuf> = LazyLock::new(|| on_real_nvtx("ranges", "workloads/ranges.c"));
+pub(crate) static NVTX_CALLS: LazyLock<PathBuf> =
+    LazyLock::new(|| on_real_nvtx("nvtx_calls", "tests/programs/nvtx_calls.c"));
