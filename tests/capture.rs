@@ -74,6 +74,8 @@ fn kernels_that_come_late_and_out_of_order_all_find_their_launch() {
     scratch.run("-c c.toml --lossless", "cuda repeat=100 { push=step repeat=1000 { stream kernel=k } pop }");
     let mut kernels = scratch.rows::<Kernel>();
     assert!(!kernels.is_sorted_by_key(|kernel| kernel.correlation_id));
+    // One that overtook its launch has waited for it.
+    kernels.sort_by_key(|kernel| kernel.dispatch_id);
     assert!(kernels.iter().map(|kernel| kernel.dispatch_id.unwrap()).eq(1..=100_000));
     kernels.sort_by_key(|kernel| kernel.correlation_id);
     assert!(kernels.iter().map(|kernel| kernel.step.unwrap()).eq((0..100_000).map(|index| index / 1000)));

@@ -180,3 +180,18 @@ fn with_no_usable_cache_folder_the_interceptor_is_served_from_memory() {
     Outcome::of(scratch.job("", "cuda kernel=k").env("XDG_CACHE_HOME", "/dev/null")).success();
     assert_eq!(scratch.rows::<Kernel>().len(), 1);
 }
+
+#[test]
+fn a_job_under_a_small_file_size_limit_runs_on_and_gputap_says_why_it_is_not_recorded() {
+    let scratch = Scratch::new();
+    let mut command = scratch.gputap("run -- sh -c");
+    Outcome::of(command.arg(r#"ulimit -f 1000; "$0" mark=m"#).arg(&*JOB)).success().says("exceed `ulimit -f`");
+}
+
+#[test]
+fn the_jobs_status_is_kept_where_sigchld_is_ignored() {
+    let scratch = Scratch::new();
+    let mut command = scratch.command("env");
+    command.args(["--ignore-signal=CHLD", env!("CARGO_BIN_EXE_gputap"), "run", "--"]).arg(&*JOB).arg("exit=7");
+    assert_eq!(Outcome::of(&mut command).status.code(), Some(7));
+}

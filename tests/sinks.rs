@@ -106,3 +106,18 @@ fn a_sink_that_fails_says_why_and_the_jobs_status_stays() {
         .says("No space left")
         .says("Lost 1 row of markers in the file sink");
 }
+
+#[test]
+fn ctrl_c_gives_up_a_lossless_sink_that_is_stalled_for_good() {
+    let scratch = Scratch::new();
+    rustix::fs::mkfifoat(CWD, scratch.path("pipe.jsonl"), Mode::RWXU).unwrap();
+    let _never_read = File::options().read(true).write(true).open(scratch.path("pipe.jsonl")).unwrap();
+    let script = "trap=2 repeat=20000 { mark=m } say=done exit=5";
+    let mut run = Running::start(&mut scratch.job("--lossless -f jsonl -d . -o pipe.jsonl", script));
+    run.expect("done");
+    let status = eventually(|| {
+        run.signal(Signal::INT);
+        run.status()
+    });
+    assert_eq!(status.code(), Some(5));
+}

@@ -32,7 +32,7 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
 
     super::block_on(async {
         pipeline.open().await?;
-        let job = match Job::start(program, arguments, &agent, &mut live) {
+        let mut job = match Job::start(program, arguments, &agent, &mut live) {
             Ok(job) => job,
             Err(error) => {
                 tracing::error!("cannot start {}: {error}", program.display());
@@ -41,12 +41,20 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
             }
         };
         let ending = live.ending();
-        let waited = async {
-            let status = job.wait().await;
-            ending.command_ended(status.as_ref().ok().copied());
-            status
+        let drained = tokio::spawn({
+            let run = run.clone();
+            async move { pipeline.run(&run, Box::new(live)).await }
+        });
+        let status = job.wait().await;
+        ending.command_ended(status.as_ref().ok().copied());
+        let status = status.context("cannot tell how the job ended");
+        let report = tokio::select! {
+            report = drained => report?,
+            () = job.interrupted() => {
+                tracing::error!("interrupted: what the sinks had not stored yet is lost");
+                return Ok(gputap_host::end_like(status?));
+            }
         };
-        let (report, status) = tokio::join!(pipeline.run(&run, Box::new(live)), waited);
 
         let Seen { processes, unjoined } = ending.seen();
         let mut lines =
@@ -56,7 +64,7 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
             lines.push(format!("  No launch was seen for {work}, so `marker` and `step` are null there"));
         }
         messages::show(std::io::stderr(), &lines);
-        Ok(gputap_host::end_like(status.context("cannot tell how the job ended")?))
+        Ok(gputap_host::end_like(status?))
     })
 }
 

@@ -57,7 +57,12 @@ impl Running {
 
     /// Waits for it, and keeps its input open for its descendants.
     pub(crate) fn wait_alone(&mut self) -> ExitStatus {
-        eventually(|| self.child.try_wait().unwrap())
+        eventually(|| self.status())
+    }
+
+    /// How it ended, if it has.
+    pub(crate) fn status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
     }
 }
 

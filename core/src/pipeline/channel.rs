@@ -1,10 +1,14 @@
 //! A channel of batches that is bounded in bytes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 
 use crate::Batch;
+
+const TICK: Duration = Duration::from_secs(1);
 
 /// A batch holds its room until the receiver has taken it.
 type Queued = (Batch, OwnedSemaphorePermit);
@@ -18,6 +22,8 @@ pub(super) struct Sender {
 pub(super) struct Receiver {
     queue: flume::Receiver<Queued>,
     room: Arc<Semaphore>,
+    /// Set once the last tick has been handled, so that slow ticks cannot starve the batches.
+    next_tick: Option<Instant>,
 }
 
 /// Why a batch was not taken.
@@ -29,7 +35,7 @@ pub(super) enum Refusal {
 
 pub(super) fn channel(capacity: usize) -> (Sender, Receiver) {
     let ((sender, receiver), room) = (flume::unbounded(), Arc::new(Semaphore::new(capacity)));
-    (Sender { queue: sender, room: room.clone(), capacity }, Receiver { queue: receiver, room })
+    (Sender { queue: sender, room: room.clone(), capacity }, Receiver { queue: receiver, room, next_tick: None })
 }
 
 impl Sender {
@@ -62,10 +68,11 @@ pub(super) enum Event {
 
 impl Receiver {
     /// `None` once the sender has gone and all is taken.
-    pub(super) async fn next(&self, ticks: &mut tokio::time::Interval) -> Option<Event> {
+    pub(super) async fn next(&mut self) -> Option<Event> {
+        let due = *self.next_tick.get_or_insert_with(|| Instant::now() + TICK);
         tokio::select! {
             biased;
-            _ = ticks.tick() => Some(Event::Tick),
+            () = tokio::time::sleep_until(due) => self.next_tick.take().map(|_| Event::Tick),
             queued = self.queue.recv_async() => queued.ok().map(|(batch, _)| Event::Batch(batch)),
         }
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, Interval, MissedTickBehavior};
+use tokio::time::Instant;
 
 use crate::ledger::{Account, Cause, Report};
 use crate::table::declarations::Rows;
@@ -26,7 +26,6 @@ pub use stage::{Emitter, Stage};
 const STAGE_QUEUE_BYTES: usize = 4 << 20;
 /// Queues share their batches, so several sinks that lag take no more than the one that lags most.
 const SINK_QUEUE_BYTES: usize = 48 << 20;
-const TICK: Duration = Duration::from_secs(1);
 
 /// A sink, ready to be run.
 pub struct Outlet {
@@ -143,12 +142,6 @@ impl Next {
             account.lost(Cause::new(text!("sink"), reason, Some(batch.table())), None, batch.count());
         }
     }
-}
-
-fn ticks() -> Interval {
-    let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    ticks
 }
 
 /// Tells the user of a component's errors, at most once a minute.

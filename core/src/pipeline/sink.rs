@@ -4,7 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 
 use super::channel::{Event, Receiver};
-use super::{Complaints, stage, ticks};
+use super::{Complaints, stage};
 use crate::ledger::{Account, Receipt};
 use crate::table::Batch;
 
@@ -53,9 +53,8 @@ pub(super) struct Running {
 
 impl Running {
     /// Writes all that comes, and returns once it is stored.
-    pub(super) async fn drive(mut self, input: Receiver) -> Self {
-        let mut ticks = ticks();
-        while let Some(event) = input.next(&mut ticks).await {
+    pub(super) async fn drive(mut self, mut input: Receiver) -> Self {
+        while let Some(event) = input.next().await {
             match event {
                 Event::Batch(batch) => self.write(vec![batch], None).await,
                 Event::Tick => {

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use anyhow::{Result, anyhow};
 
 use super::channel::{Event, Receiver};
-use super::{Complaints, Next, ticks};
+use super::{Complaints, Next};
 use crate::ledger::{Account, Cause};
 use crate::table::{Batch, Table, text};
 
@@ -87,10 +87,9 @@ impl Running {
         std::mem::take(&mut out.batches)
     }
 
-    pub(super) async fn drive(mut self, input: Receiver, next: Next) {
-        let mut ticks = ticks();
+    pub(super) async fn drive(mut self, mut input: Receiver, next: Next) {
         loop {
-            let event = input.next(&mut ticks).await;
+            let event = input.next().await;
             let ended = event.is_none();
             for batch in self.handle(event) {
                 next.send(batch).await;

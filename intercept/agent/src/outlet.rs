@@ -27,6 +27,8 @@ pub(crate) struct Outlet {
     epoch: u64,
     /// How long a write may wait for room. It is spent once a wait runs out.
     pub(crate) patience: Duration,
+    /// Whether the last record was dropped.
+    pub(crate) refused: bool,
     /// Called with `true` when a write starts to wait, and with `false` when it has stopped.
     pub(crate) on_wait: fn(bool),
 }
@@ -43,6 +45,7 @@ impl Outlet {
             names: HashMap::with_capacity_and_hasher(NAMES, Default::default()),
             epoch: session.segment.name_epoch(),
             patience: if session.settings.lossless { Duration::MAX } else { Duration::ZERO },
+            refused: false,
             on_wait: |_| {},
         }
     }
@@ -51,6 +54,7 @@ impl Outlet {
     #[inline]
     pub(crate) fn emit<B: Body>(&mut self, record: &B, names: &[Name<'_>]) -> bool {
         let written = names.iter().all(|&name| self.send_name(name)) && self.write(record);
+        self.refused = !written;
         if !written {
             self.count_dropped(B::KIND, 1);
         }

@@ -5,10 +5,14 @@ use std::os::fd::AsFd;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::time::{Duration, Instant};
 
 use gputap_ring::{Hello, SEATS, SETTINGS_VARIABLE, Segment, Settings};
 
 use crate::ranges::Steps;
+
+/// How long a process waits for its turn, when many connect at once.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Session {
     pub(crate) settings: Settings,
@@ -81,13 +85,19 @@ impl Session {
             std::panic::set_hook(Box::new(|_| {}));
         }
         let settings = Settings::decode(&std::env::var(SETTINGS_VARIABLE).ok()?)?;
+        let start = Instant::now();
         let socket = loop {
             match gputap_ring::connect(&settings) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock && settings.lossless => crate::outlet::nap(),
+                Err(error)
+                    if error.kind() == ErrorKind::WouldBlock && (settings.lossless || start.elapsed() < PATIENCE) =>
+                {
+                    crate::outlet::nap();
+                }
                 outcome => break outcome.ok()?,
             }
         };
-        let (segment, file) = Segment::create(settings.lane_words).ok()?;
+        let (segment, file) =
+            Segment::create(settings.lane_words).map_err(|cause| gputap_ring::excuse(&socket, &cause)).ok()?;
         gputap_ring::send(socket, &Hello::of_this_process(), file.as_fd()).ok()?;
         let steps = Steps::new(&settings.step_marker)?;
         let taken = [const { AtomicBool::new(false) }; SEATS];

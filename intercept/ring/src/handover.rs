@@ -34,7 +34,13 @@ pub fn send(socket: impl AsFd, hello: &Hello, segment: BorrowedFd<'_>) -> io::Re
     Ok(())
 }
 
-/// Takes what [`send`] sent, without blocking. `None` is a peer that only looked whether gputap lives.
+/// Says why there is no segment to send.
+pub fn excuse(socket: impl AsFd, cause: &io::Error) {
+    // There is no other way to be heard.
+    let _ = rustix::net::send(socket, format!("it could not make its ring: {cause}").as_bytes(), SendFlags::NOSIGNAL);
+}
+
+/// Takes what [`send`] or [`excuse`] sent, without blocking. `None` is a peer that only looked whether gputap lives.
 pub fn receive(socket: impl AsFd) -> io::Result<Option<(Hello, OwnedFd)>> {
     let mut bytes = [0; 2048];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -48,7 +54,9 @@ pub fn receive(socket: impl AsFd) -> io::Result<Option<(Hello, OwnedFd)>> {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
     });
-    let greeting = parse(&String::from_utf8_lossy(&bytes[..length])).zip(segment);
+    let text = String::from_utf8_lossy(&bytes[..length]);
+    let segment = segment.ok_or_else(|| io::Error::other(text.as_ref()))?;
+    let greeting = parse(&text).map(|hello| (hello, segment));
     greeting.map(Some).ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "its greeting is not gputap's"))
 }
 

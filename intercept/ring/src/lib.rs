@@ -61,7 +61,7 @@ mod segment;
 mod settings;
 
 pub use clock::Ticks;
-pub use handover::{connect, receive, send};
+pub use handover::{connect, excuse, receive, send};
 pub use hello::Hello;
 pub use lane::{Item, Reader, Writer};
 pub use seat::Seat;

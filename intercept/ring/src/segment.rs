@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{MapFlags, ProtFlags};
+use rustix::process::Resource;
 
 use crate::lane::{Item, Lane, Reader, Writer};
 use crate::record::Kind;
@@ -41,8 +42,15 @@ pub struct Segment {
 impl Segment {
     /// Makes a segment for this process, and the descriptor to send to gputap.
     pub fn create(lane_words: usize) -> io::Result<(Self, OwnedFd)> {
+        // The limit holds for memory too, and passing it would kill the job with SIGXFSZ.
+        let bytes = Self::bytes(lane_words) as u64;
+        if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes) {
+            return Err(io::Error::other(format!(
+                "its {bytes} bytes exceed `ulimit -f`; raise that or lower ring_size"
+            )));
+        }
         let file = rustix::fs::memfd_create("gputap-ring", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        rustix::fs::ftruncate(&file, Self::bytes(lane_words) as u64)?;
+        rustix::fs::ftruncate(&file, bytes)?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         Ok((Self::open(&file, lane_words)?, file))
     }

@@ -35,7 +35,8 @@ impl Delivery {
     /// CUPTI has just completed this buffer, with this many valid bytes.
     pub(super) unsafe fn deliver(&mut self, cupti: &Cupti, buffer: *mut u8, valid: usize) {
         if !self.lossless {
-            self.outlet.patience = if super::buffers::backlogged() { Duration::ZERO } else { PATIENCE };
+            let hopeless = self.outlet.refused || super::buffers::backlogged();
+            self.outlet.patience = if hopeless { Duration::ZERO } else { PATIENCE };
         }
         let (mut record, mut dropped) = (std::ptr::null(), 0);
         // SAFETY: CUPTI gives records that lie in the buffer, aligned to 8, and start with their kind.

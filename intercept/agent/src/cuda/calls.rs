@@ -90,6 +90,9 @@ unsafe fn exit(thread: &mut Thread, domain: u32, id: u32, data: &CallbackData) {
         let name = Name::from_c(data.function);
         (name, is_launch(name.bytes) && data.result.as_ref().is_none_or(|&result| result == SUCCESS))
     };
+    if launched && super::EXITED.load(Relaxed) {
+        thread.outlet.count_dropped(Kind::VendorDrop, 1);
+    }
     let flags = if domain == DRIVER_API { DRIVER } else { 0 } | if launched { LAUNCH } else { 0 };
     let (marker, correlation) = (thread.stack.innermost(), unwrap_correlation(correlation));
     let call = Call { name: name.id, start, end, correlation, marker: marker.id, step, flags };

@@ -36,6 +36,8 @@ struct Tracer {
 
 static TRACER: OnceLock<Tracer> = OnceLock::new();
 static INHERITED: AtomicBool = AtomicBool::new(false);
+/// Whether the last flush has been made. Later exit handlers can still launch work, which then never arrives.
+static EXITED: AtomicBool = AtomicBool::new(false);
 
 fn tracer() -> Option<&'static Tracer> {
     TRACER.get().filter(|_| !INHERITED.load(Relaxed))
@@ -76,11 +78,14 @@ fn start(session: &'static Session) -> Result<(), String> {
     }
     let (delivery, running) = (Mutex::new(Delivery::new(session)), Mutex::new(true));
     let tracer = TRACER.get_or_init(|| Tracer { cupti, session, subscriber, delivery, running });
-    tracer.enable_activities()?;
-    tracer.enable_callbacks()?;
+    let started = tracer.enable_activities().and_then(|()| tracer.enable_callbacks()).and_then(|()| {
+        spawn_without_signals(|| tracer.flush_on_a_timer())
+            .map_err(|error| format!("its thread did not start: {error}"))
+    });
+    started.inspect_err(|_| tracer.disable())?;
     // SAFETY: the handler is never unloaded. It runs before those that the driver has registered so far.
     unsafe { libc::atexit(at_exit) };
-    spawn_without_signals(|| tracer.flush_on_a_timer()).map_err(|error| format!("its thread did not start: {error}"))
+    Ok(())
 }
 
 impl Tracer {
@@ -124,6 +129,15 @@ impl Tracer {
         Ok(())
     }
 
+    fn disable(&self) {
+        // SAFETY: the subscriber is ours.
+        unsafe {
+            (self.cupti.enable_domain)(0, self.subscriber, DRIVER_API);
+            (self.cupti.enable_domain)(0, self.subscriber, RUNTIME_API);
+            self.activities().for_each(|kind| _ = (self.cupti.disable)(kind));
+        }
+    }
+
     /// CUPTI's own flush period does not bound how late a record comes.
     fn flush_on_a_timer(&self) {
         let period = Duration::from_millis(self.session.settings.flush_ms);
@@ -142,9 +156,7 @@ impl Tracer {
                 (self.cupti.flush)(0);
                 if self.session.segment.is_closed() {
                     *running = false;
-                    (self.cupti.enable_domain)(0, self.subscriber, DRIVER_API);
-                    (self.cupti.enable_domain)(0, self.subscriber, RUNTIME_API);
-                    self.activities().for_each(|kind| _ = (self.cupti.disable)(kind));
+                    self.disable();
                 } else if buffers::over_limit() {
                     (self.cupti.flush)(FLUSH_FORCED);
                 }
@@ -159,6 +171,7 @@ extern "C" fn at_exit() {
         if std::mem::take(&mut *lock(&tracer.running)) {
             // SAFETY: CUPTI's documentation asks for this call here.
             unsafe { (tracer.cupti.flush)(FLUSH_FORCED) };
+            EXITED.store(true, Relaxed);
         }
     });
 }

@@ -7,6 +7,7 @@ use std::ffi::{OsString, c_int};
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
 
 use futures::stream::{self, BoxStream, SelectAll, StreamExt};
 use gputap_ring::SETTINGS_VARIABLE;
@@ -19,6 +20,8 @@ use witness::Witness;
 
 /// Signals that are meant for the job. gputap outlives them, to drain what the job does next.
 const FOR_THE_JOB: [Signal; 6] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+/// People press Ctrl-C several times, so for this long after the job has ended it does not give up the data.
+const IMPATIENCE: Duration = Duration::from_secs(2);
 const INJECTION_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
 
 /// The running command.
@@ -39,9 +42,16 @@ impl Job {
             }
             command.env(variable, agent.path());
         }
-        // SAFETY: the hook does nothing. It only makes this a fork and an exec, as a shell's is: glibc's
-        // `posix_spawn` would leave two signals ignored in the job.
-        unsafe { command.pre_exec(|| Ok(())) };
+        // Where SIGCHLD is ignored, the kernel throws the job's status away. The job inherits what we did.
+        // SAFETY: `signal` is async-signal-safe. Having a hook also makes this a fork and an exec, as a shell's is:
+        // glibc's `posix_spawn` would leave two signals ignored in the job.
+        unsafe {
+            let ignored = is_ignored(libc::SIGCHLD) && libc::signal(libc::SIGCHLD, libc::SIG_DFL) == libc::SIG_IGN;
+            command.pre_exec(move || {
+                libc::signal(libc::SIGCHLD, if ignored { libc::SIG_IGN } else { libc::SIG_DFL });
+                Ok(())
+            });
+        }
         let witness = Witness::start()?;
         let mut signals = SelectAll::new();
         // One that is ignored, as under nohup, stays ignored for the job only if we set no handler.
@@ -55,13 +65,24 @@ impl Job {
     }
 
     /// Waits for the command's end, and sees to it that the job gets each signal once.
-    pub async fn wait(mut self) -> io::Result<ExitStatus> {
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         loop {
             tokio::select! {
                 status = self.child.wait() => return status,
                 Some(signal) = self.signals.next() => self.pass_on(signal).await,
             }
         }
+    }
+
+    /// Once the command has ended: waits for a Ctrl-C that is meant for gputap, and is not one more for the job.
+    pub async fn interrupted(mut self) {
+        let ended = Instant::now();
+        while let Some(signal) = self.signals.next().await {
+            if signal == Signal::INT && ended.elapsed() > IMPATIENCE {
+                return;
+            }
+        }
+        std::future::pending().await
     }
 
     async fn pass_on(&mut self, signal: Signal) {

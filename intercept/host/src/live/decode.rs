@@ -166,9 +166,15 @@ impl Decoder {
         }
     }
 
-    /// Writes what the process leaves open. Returns how many of its launches came after the last one whose work
-    /// arrived; earlier ones without work were, for example, captured into a graph.
-    pub(super) fn finish(&mut self, open: Option<&Segment>, shared: &mut Shared, intake: &mut Intake) -> u64 {
+    /// Writes what the process leaves open. Returns how many of its launches lack their work, of those from `lag`
+    /// before the newest work that arrived; earlier ones were, for example, captured into a graph.
+    pub(super) fn finish(
+        &mut self,
+        open: Option<&Segment>,
+        lag: Duration,
+        shared: &mut Shared,
+        intake: &mut Intake,
+    ) -> u64 {
         self.release_orphans(true, shared, intake);
         for seat in open.into_iter().flat_map(Segment::used_seats) {
             let tid = seat.tid();
@@ -180,8 +186,8 @@ impl Decoder {
             }
         }
         shared.spans.forget(self.serial).iter().for_each(|span| intake.push(&span.origin, &span.row));
-        shared.launches.forget(self.serial).iter().filter(|launch| launch.start_ns > self.newest_joined_ns).count()
-            as u64
+        let since_ns = self.newest_joined_ns - lag.as_nanos() as i64;
+        shared.launches.forget(self.serial).iter().filter(|launch| launch.start_ns > since_ns).count() as u64
     }
 }
 

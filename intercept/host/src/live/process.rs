@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gputap_core::internal::{self, Cause, Intake, Origin, text, unix_now_ns};
 use gputap_ring::{Hello, LANES, Reader, Segment, Settings};
@@ -63,9 +63,21 @@ impl Process {
 
     /// Writes all that is left of it, and returns how much of its work found no launch.
     pub(super) fn finish(mut self, end: End, settings: &Settings, shared: &mut Shared, intake: &mut Intake) -> u64 {
+        if self.segment.is_closed() {
+            shared.notice(
+                format!(
+                    "process {} stopped recording early: it could no longer reach gputap, or the interceptor failed",
+                    self.pid
+                )
+                .into(),
+            );
+        } else if matches!(end, End::Running) {
+            shared.notice(format!("process {} outlives the command, and is no longer recorded", self.pid).into());
+        }
         self.segment.close();
         self.read(!matches!(end, End::Running), shared, intake);
-        let undelivered = self.decoder.finish(settings.markers.then_some(&self.segment), shared, intake);
+        let lag = 2 * Duration::from_millis(settings.flush_ms);
+        let undelivered = self.decoder.finish(settings.markers.then_some(&self.segment), lag, shared, intake);
         let (origin, in_order) = (&self.decoder.origin, self.segment.has_exited());
         if !in_order && settings.kernels {
             let reason = text!("the vendor's library still held the work of these launches");
