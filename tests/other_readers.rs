@@ -30,7 +30,7 @@ fn the_query_in_the_summary_runs_whatever_the_folder_is_called() {
     assert_eq!(Outcome::of(python("query.py").arg(query)).success().stdout, "[('k', 3, 0.003)]\n");
 }
 
-/// `samples/v1` is frozen. A later schema version gets a folder of its own beside it.
+/// `samples/v1` is frozen, and null columns are left out, so later ones change nothing. A later schema version gets a folder of its own beside it.
 #[test]
 fn files_of_schema_version_1_read_whole() {
     let sample = repository().join("tests/samples/v1");

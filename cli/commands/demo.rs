@@ -1,4 +1,4 @@
-//! `gputap demo`: replays ten steps of `workloads/train_gpt.py`, as gputap recorded them on an H200.
+//! `gputap demo`: replays 20 steps of `workloads/train_gpt.py`, as gputap recorded them on an H200.
 
 use std::process::ExitCode;
 
@@ -11,7 +11,15 @@ use crate::arguments::OutputFlags;
 use crate::summary::Summary;
 use crate::{Registry, messages, settings};
 
-const RECORDING: &[&[u8]] = &[];
+/// Made by `gputap run -- python workloads/train_gpt.py --shape gpu --steps 10`, which warms up for ten steps more.
+const RECORDING: &[&[u8]] = &[
+    include_bytes!("recording/devices.parquet"),
+    include_bytes!("recording/markers.parquet"),
+    include_bytes!("recording/api_calls.parquet"),
+    include_bytes!("recording/kernels.parquet"),
+    include_bytes!("recording/copies.parquet"),
+    include_bytes!("recording/processes.parquet"),
+];
 
 /// The recording, as rows of this run.
 struct Replay(Run);
