@@ -142,8 +142,9 @@ impl Account {
         }
         let Books { own, sinks, totals, .. } = &mut *self.books.lock();
         cause.sink = self.sink.map(|index| sinks[index].name.clone());
+        let time_ns = unix_now_ns();
         for sink in sinks {
-            sink.unreported.add((cause.clone(), origin.unwrap_or(own).clone()), (count, unix_now_ns()), own);
+            sink.unreported.add((cause.clone(), origin.unwrap_or(own).clone()), (count, time_ns), own);
         }
         let cause = if totals.len() >= MAX_ENTRIES && !totals.contains_key(&cause) { lumped(cause) } else { cause };
         let total = totals.entry(cause).or_default();
