@@ -28,7 +28,25 @@ pub(crate) enum Command {
     /// Say what this machine can capture
     Doctor,
     /// Replay a bundled recording of a real training job; needs no GPU
-    Demo(OutputFlags),
+    Demo(Box<OutputFlags>),
+    /// Leave out what a running job launches from now on
+    Pause(Chosen),
+    /// Record a running job again
+    Resume(Chosen),
+}
+
+/// Which of this user's captures on this host. With no choice, all must be of one job.
+#[derive(Args)]
+#[group(multiple = false)]
+pub(crate) struct Chosen {
+    /// The capture whose gputap has this pid
+    pub(crate) pid: Option<u32>,
+    /// The captures of this job
+    #[arg(long, value_name = "ID")]
+    pub(crate) job: Option<String>,
+    /// All captures
+    #[arg(long)]
+    pub(crate) all: bool,
 }
 
 #[derive(Args)]
@@ -43,6 +61,25 @@ pub(crate) struct RunFlags {
     pub(crate) command: Vec<OsString>,
     #[command(flatten)]
     pub(crate) trace: TraceFlags,
+    #[command(flatten)]
+    pub(crate) control: ControlFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "When to record")]
+pub(crate) struct ControlFlags {
+    /// Start paused, until the job calls cudaProfilerStart or roctxProfilerResume, or `gputap resume` is run
+    #[arg(long)]
+    pub(crate) selected_regions: bool,
+    /// Let those calls nest: each resume needs a pause of its own
+    #[arg(long)]
+    pub(crate) selected_regions_ref_count: bool,
+    /// Wait, record, and do both so many times (0: for ever); several follow each other
+    #[arg(short = 'P', long, value_name = "DELAY:DURATION:REPEAT", num_args = 1.., conflicts_with = "selected_regions")]
+    pub(crate) collection_period: Vec<String>,
+    /// The unit of those times
+    #[arg(long, value_name = "UNIT", default_value = "sec", value_parser = ["hour", "min", "sec", "msec", "usec", "nsec"])]
+    pub(crate) collection_period_unit: String,
 }
 
 #[derive(Args, Default)]
@@ -50,7 +87,7 @@ pub(crate) struct OutputFlags {
     /// A TOML config; flags override it
     #[arg(short, long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
-    /// Where output goes [default: gputap-out]
+    /// Where output goes: a folder, or for Parquet an s3://, gs:// or az:// URL [default: gputap-out]
     #[arg(short = 'd', long, value_name = "DIR", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) output_directory: Option<String>,
     /// The name of files other than Parquet; may hold %tag%, %pid%, %rank%, %hostname%, %job% and %run%
@@ -62,6 +99,18 @@ pub(crate) struct OutputFlags {
     /// The id that joins the runs of all hosts and restarts [default: Slurm's or MPI's, else the run's own]
     #[arg(long, value_name = "ID")]
     pub(crate) job: Option<JobId>,
+    /// Send metrics and traces to this OTLP receiver, over HTTP; Parquet is then written only with -d or -f
+    #[arg(long, value_name = "URL")]
+    pub(crate) otlp: Option<String>,
+    /// Name each kernel after the innermost range around its launch
+    #[arg(long)]
+    pub(crate) kernel_rename: bool,
+    /// Cut kernels' names down to the function's own
+    #[arg(short = 'T', long)]
+    pub(crate) truncate_kernels: bool,
+    /// Keep kernels' names mangled
+    #[arg(short = 'M', long)]
+    pub(crate) mangled_kernels: bool,
 }
 
 #[derive(Args)]

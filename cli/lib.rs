@@ -19,6 +19,7 @@ pub use async_trait::async_trait;
 use clap::Parser;
 pub use gputap_config::{Error as ConfigError, Options};
 pub use gputap_core::{Batch, Emitter, Receipt, Run, Sink, Stage, Table};
+use gputap_host::control::Order;
 pub use registry::Registry;
 
 use arguments::{Arguments, Command};
@@ -32,11 +33,14 @@ const REFUSED: u8 = 2;
 pub fn main(registry: Registry) -> ExitCode {
     let Arguments { command } = Arguments::parse();
     messages::install();
+    gputap_host::share_one_heap();
     let outcome = match command {
         Command::Run(run) => commands::run(&run, &registry),
         Command::Check { file } => commands::check(&file, &registry),
         Command::Doctor => commands::doctor(),
         Command::Demo(output) => commands::demo(&output, &registry),
+        Command::Pause(chosen) => commands::steer(Order::Pause, &chosen),
+        Command::Resume(chosen) => commands::steer(Order::Resume, &chosen),
     };
     outcome.unwrap_or_else(|error| {
         tracing::error!("{error:#}");

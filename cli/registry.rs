@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use gputap_config::{Component, Config, Options};
-use gputap_core::internal::{Outlet, Pipeline};
+use gputap_core::internal::{self, Outlet, Pipeline, Stepper};
 use gputap_core::{Run, Sink, Stage};
+
+use crate::summary::Summary;
 
 type Maker<T> = Box<dyn Fn(&Options, &Run) -> Result<Box<T>>>;
 
@@ -18,7 +20,14 @@ pub struct Registry {
 impl Default for Registry {
     fn default() -> Self {
         let empty = Self { sinks: BTreeMap::new(), stages: BTreeMap::new() };
-        empty.sink("parquet", gputap_sinks::parquet).sink("file", gputap_sinks::file)
+        let sinks = empty
+            .sink("parquet", gputap_sinks::parquet)
+            .sink("otlp", gputap_sinks::otlp)
+            .sink("file", gputap_sinks::file);
+        sinks
+            .stage("filter", internal::filter)
+            .stage("rename", internal::rename)
+            .stage("aggregate", internal::aggregate)
     }
 }
 
@@ -39,9 +48,15 @@ impl Registry {
     }
 
     /// Validates the whole config, and touches nothing.
-    pub(crate) fn build(&self, config: &Config, run: &Run) -> Result<Pipeline> {
-        let stages =
-            config.stages.iter().map(|stage| make(&self.stages, "stage", stage, run)).collect::<Result<_>>()?;
+    pub(crate) fn build(&self, config: &Config, run: &Run) -> Result<(Pipeline, Summary)> {
+        let chain = |stages: &[Component]| {
+            stages.iter().map(|stage| make(&self.stages, "stage", stage, run)).collect::<Result<Vec<_>>>()
+        };
+        let (mut stages, summary) = (chain(&config.stages)?, Summary::default());
+        let aggregate = config.stages.iter().rposition(|stage| stage.kind == "aggregate");
+        stages.insert(aggregate.map_or(0, |index| index + 1), Box::new(summary.clone()));
+        stages.insert(0, Box::new(Stepper::new(config.capture.step_kernel.clone(), run)));
+
         let mut outlets = Vec::new();
         for (index, component) in config.sinks.iter().enumerate() {
             let name = match config.sinks[..index].iter().filter(|earlier| earlier.kind == component.kind).count() {
@@ -49,9 +64,10 @@ impl Registry {
                 earlier => format!("{} {}", component.kind, earlier + 1),
             };
             let sink = make(&self.sinks, "sink", component, run)?;
-            outlets.push(Outlet { name: name.into(), sink, stages: Vec::new(), lossless: config.capture.lossless });
+            let lossless = run.lag().is_none() || (config.capture.lossless && sink.may_hold_up_the_job());
+            outlets.push(Outlet { name: name.into(), sink, stages: chain(&component.stages)?, lossless });
         }
-        Ok(Pipeline { stages, outlets, drain_timeout: config.capture.drain_timeout.0 })
+        Ok((Pipeline { stages, outlets, drain_timeout: config.capture.drain_timeout.0 }, summary))
     }
 }
 

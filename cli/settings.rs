@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::Result;
-use gputap_config::{Component, Config, Trace};
+use anyhow::{Result, anyhow, ensure};
+use gputap_config::{Capture, CollectionPeriod, Component, Config, PauseCalls, Trace};
 use gputap_sinks::DEFAULT_FOLDER;
 
-use crate::arguments::{OutputFlags, RunFlags};
+use crate::arguments::{ControlFlags, OutputFlags, RunFlags};
 
 const DEFAULT_NAME: &str = "%tag%-%run%";
 
@@ -25,12 +25,46 @@ pub(crate) fn of_run(flags: &RunFlags) -> Result<Config> {
         config.capture.trace = kinds;
     }
     config.capture.lossless |= flags.lossless;
+    control(&mut config.capture, &flags.control)?;
     Ok(config)
+}
+
+fn control(capture: &mut Capture, flags: &ControlFlags) -> Result<()> {
+    if flags.selected_regions || !flags.collection_period.is_empty() {
+        let periods =
+            flags.collection_period.iter().map(|text| CollectionPeriod::parse(text, &flags.collection_period_unit));
+        capture.collection_period =
+            periods.collect::<Result<_, _>>().map_err(|cause| anyhow!("--collection-period: {cause}"))?;
+        capture.selected_regions = flags.selected_regions;
+    }
+    if flags.selected_regions_ref_count {
+        capture.pause_calls = PauseCalls::Nest;
+    }
+    Ok(())
+}
+
+/// Puts the flags' stages ahead of the aggregate, which there always is.
+fn choose_stages(stages: &mut Vec<Component>, flags: &OutputFlags) {
+    let aggregate = stages.iter().position(|stage| stage.kind == "aggregate").unwrap_or_else(|| {
+        stages.push(Component::new("aggregate"));
+        stages.len() - 1
+    });
+    let forms =
+        [(flags.mangled_kernels, "mangled"), (flags.truncate_kernels, "truncated"), (flags.kernel_rename, "marker")];
+    let renames = forms.into_iter().filter(|form| form.0).map(|(_, form)| {
+        let mut stage = Component::new("rename");
+        stage.options.set("from", form);
+        stage
+    });
+    stages.splice(aggregate..aggregate, renames);
 }
 
 pub(crate) fn of_output(flags: &OutputFlags) -> Result<Config> {
     let mut config = flags.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
     config.job = flags.job.clone().or(config.job);
+    let is_twice_controlled = config.capture.selected_regions && !config.capture.collection_period.is_empty();
+    ensure!(!is_twice_controlled, "`selected_regions` and `collection_period` exclude each other");
+    choose_stages(&mut config.stages, flags);
     choose_sinks(&mut config.sinks, flags);
     for sink in &mut config.sinks {
         place(sink, flags);
@@ -59,6 +93,15 @@ fn choose_sinks(sinks: &mut Vec<Component>, flags: &OutputFlags) {
                 sink.options.set("format", format);
             }
             sinks.push(sink);
+        }
+    }
+    if let Some(endpoint) = &flags.otlp {
+        if sinks.iter().all(|sink| sink.kind != "otlp") {
+            sinks.push(Component::new("otlp"));
+        }
+        for sink in sinks.iter_mut().filter(|sink| sink.kind == "otlp").take(1) {
+            sink.options.set("endpoint", endpoint);
+            sink.options.set("protocol", "http");
         }
     }
     if sinks.is_empty() || (flags.output_directory.is_some() && sinks.iter().all(|sink| format_of(sink).is_none())) {

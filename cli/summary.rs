@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use gputap_core::internal::{Cause, Report, Text, printable, text};
+use gputap_core::internal::{Cause, Histogram, KernelStat, Report, Step, Text, printable, text};
 use gputap_core::{Batch, Emitter, Stage, Table};
 use parking_lot::Mutex;
 
@@ -18,20 +18,24 @@ struct Totals {
     /// The calls and the nanoseconds of each kernel.
     kernels: HashMap<Text, (u64, u64)>,
     name_bytes: usize,
+    steps: Histogram,
+    busy: Histogram,
 }
 
-/// A stage that passes everything on and adds up the kernels.
+/// A stage that passes everything on and adds up the aggregates.
 #[derive(Clone, Default)]
 pub(crate) struct Summary(Arc<Mutex<Totals>>);
 
 impl Stage for Summary {
     fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
-        if batch.table() == Table::Kernels
-            && let Some((names, durations)) = batch.column::<Text>("name").zip(batch.column::<i64>("duration_ns"))
-        {
-            let mut totals = self.0.lock();
-            for (name, duration) in names.zip(durations).filter_map(|(name, duration)| name.zip(duration)) {
-                totals.add(name, 1, duration as u64);
+        let mut totals = self.0.lock();
+        for (_, KernelStat { name, calls, total_ns, .. }) in batch.rows() {
+            totals.add(name, calls as u64, total_ns as u64);
+        }
+        for (_, Step { duration_ns, busy_ns, .. }) in batch.rows() {
+            if let Some(duration_ns) = duration_ns {
+                totals.steps.add(duration_ns);
+                totals.busy.add(busy_ns.unwrap_or(0));
             }
         }
         out.pass(batch);
@@ -63,11 +67,21 @@ impl Summary {
         ];
         let [counts @ .., processes] = counts.map(|(table, one, many)| counted(produced(table), one, many));
         let mut lines = vec![format!("gputap: {} from {processes}", counts.join(", "))];
+        lines.extend(self.steps());
         lines.extend(self.top_kernels());
         lines.extend(losses(report));
         lines.extend(report.locations.iter().map(|line| printable(line, 4096)));
         lines.iter_mut().skip(1).for_each(|line| line.insert_str(0, "  "));
         lines
+    }
+
+    /// Medians, since the first steps are many times slower.
+    fn steps(&self) -> Option<String> {
+        let Totals { steps, busy, .. } = &*self.0.lock();
+        let [wall, work] = [steps, busy].map(|durations| time(durations.percentile(50) as f64));
+        let work = if busy.total_ns > 0 { format!(", with {work} of work on the GPU") } else { String::new() };
+        (steps.count > 0)
+            .then(|| format!("{}; the median is {wall}{work}", counted(steps.count as u64, "step", "steps")))
     }
 
     fn top_kernels(&self) -> Vec<String> {

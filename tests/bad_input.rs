@@ -25,11 +25,40 @@ fn a_wrong_config_is_refused_by_check_and_by_run() {
             "c.toml:4: path: unknown `%rnak%`; did you mean `rank`?",
         ),
         ("[[stage]]\ntype = 'zzz'", "c.toml:2: type: unknown stage `zzz`"),
+        ("[[stage]]\ntype = 'filter'\ninclude = '('", "c.toml:3: include: not a valid pattern: unclosed group"),
+        (
+            "[[stage]]\ntype = 'filter'\ntables = ['kernel']",
+            "c.toml:3: tables: unknown table `kernel`; did you mean `kernels`?",
+        ),
+        ("[[stage]]\ntype = 'filter'\none_step_in = 0", "c.toml:3: one_step_in: invalid value"),
+        ("[[stage]]\ntype = 'rename'", "c.toml:2: from: give either"),
+        (
+            "[[stage]]\ntype = 'rename'\npattern = '(a)'\nreplacement = '$1_b'",
+            "c.toml:4: replacement: the pattern has no group `1_b`",
+        ),
+        (
+            "[[sink]]\ntype = 'parquet'\n[[sink.stage]]\ntype = 'filter'\nrank = [1]",
+            "c.toml:5: unknown key `rank`; did you mean `ranks`?",
+        ),
+        ("[[sink]]\ntype = 'otlp'\nendpoint = 'host:4318'", "c.toml:3: endpoint: it must be a URL"),
+        ("[[sink]]\ntype = 'otlp'\nheaders = 'Bearer hunter2'", "c.toml:3: headers: write it as a table"),
+        ("[[sink]]\ntype = 'otlp'\nheaders.a = \"hunter2\\n\"", "headers: one has a character that HTTP forbids"),
+        (
+            "[[sink]]\ntype = 'parquet'\nurl = 's3://me:hunter2@bucket'",
+            "c.toml:3: url: credentials go in the environment",
+        ),
+        ("[[sink]]\ntype = 'parquet'\nurl = 's3://b'\noptions.secert = 'hunter2'", "this store has no option `secert`"),
+        (
+            "[[sink]]\ntype = 'file'\nformat = 'jsonl'\npath = 's3://b/x'",
+            "c.toml:4: path: only Parquet can go to a URL",
+        ),
+        ("capture.collection_period = ['5:0:1']", "c.toml:1: collection_period: `5:0:1` is not DELAY:DURATION:REPEAT"),
+        ("capture = { collection_period = ['5:1:1'], selected_regions = true }", "exclude each other"),
         ("job = ''", "c.toml:1: job: a job's id takes 1 to 80 bytes"),
         ("\n\n[capture", "c.toml:3: "),
     ] {
         let scratch = Scratch::with_config(config);
-        Outcome::of(&mut scratch.gputap("check c.toml")).refused(cause);
+        assert!(!Outcome::of(&mut scratch.gputap("check c.toml")).refused(cause).stderr.contains("hunter2"));
         Outcome::of(&mut scratch.job("-c c.toml", "say=started")).refused(cause);
         assert_eq!(files(&scratch.path("")), [scratch.path("c.toml")]);
     }

@@ -162,7 +162,8 @@ fn kernels_alone_still_have_their_range_and_step() {
     assert_eq!((kernel.marker.as_deref(), kernel.step), (Some("step"), Some(0)));
     assert_eq!(
         [scratch.rows::<Marker>().len(), scratch.rows::<ApiCall>().len(), scratch.rows::<Transfer>().len()],
-        [0; 3]
+        [1, 0, 0],
+        "a step's range is always recorded"
     );
 }
 

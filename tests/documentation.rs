@@ -1,5 +1,6 @@
 //! The manual stays in step with the code.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use gputap::arrow::datatypes::DataType;
@@ -46,4 +47,31 @@ fn every_config_in_the_manual_is_valid() {
     for config in configs {
         Outcome::of(&mut Scratch::with_config(config).gputap("check c.toml")).success();
     }
+}
+
+/// The words that `check` offers in place of one that is like none of them.
+fn offered(config: &str) -> BTreeSet<String> {
+    let refusal =
+        Outcome::of(&mut Scratch::with_config(config).gputap("check c.toml")).refused("expected one of").stderr;
+    refusal.split_once("expected one of").unwrap().1.split('`').skip(1).step_by(2).map(str::to_owned).collect()
+}
+
+#[test]
+fn the_config_reference_lists_every_key_and_no_other() {
+    let mut expected = BTreeMap::from([
+        ("Top level".to_owned(), offered("zzzzzzzz = 1")),
+        ("`[capture]`".to_owned(), offered("capture.zzzzzzzz = 1")),
+    ]);
+    for (table, heading) in [("stage", "Stage"), ("sink", "Sink")] {
+        for kind in offered(&format!("[[{table}]]\ntype = 'zzzzzzzz'")) {
+            expected
+                .insert(format!("{heading} `{kind}`"), offered(&format!("[[{table}]]\ntype = '{kind}'\nzzzzzzzz = 1")));
+        }
+    }
+    let page = std::fs::read_to_string(repository().join("docs/configuration.md")).unwrap();
+    let keys = |body: &str| {
+        body.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once('`')?.0.to_owned())).collect()
+    };
+    let sections = page.split("\n## ").skip(1).filter_map(|section| section.split_once('\n'));
+    assert_eq!(sections.map(|(heading, body)| (heading.to_owned(), keys(body))).collect::<BTreeMap<_, _>>(), expected);
 }

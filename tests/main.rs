@@ -4,11 +4,16 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
 
 mod bad_input;
+mod buckets;
 mod capture;
 mod commands;
 mod documentation;
+mod examples;
 mod job_comes_first;
 mod other_readers;
+mod otlp;
+mod pausing;
 mod ranges;
 mod sinks;
+mod stages;
 mod support;

@@ -8,7 +8,6 @@ use gputap_core::Run;
 use gputap_core::internal::{Intake, Source};
 
 use crate::arguments::OutputFlags;
-use crate::summary::Summary;
 use crate::{Registry, messages, settings};
 
 /// Made by `gputap run -- python workloads/train_gpt.py --shape gpu --steps 10`, which warms up for ten steps more.
@@ -42,11 +41,9 @@ impl Source for Replay {
 }
 
 pub(crate) fn demo(flags: &OutputFlags, registry: &Registry) -> Result<ExitCode> {
-    let mut config = settings::of_output(flags)?;
-    config.capture.lossless = true;
+    let config = settings::of_output(flags)?;
     let run = Run::new(config.job.as_ref(), "demo", 0);
-    let (mut pipeline, summary) = (registry.build(&config, &run)?, Summary::default());
-    pipeline.stages.push(Box::new(summary.clone()));
+    let (mut pipeline, summary) = registry.build(&config, &run)?;
     let report = super::block_on(async {
         pipeline.open().await?;
         tracing::info!("replaying a recording of a GPT-2-sized model training on an H200");

@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod doctor;
 mod run;
+mod steer;
 
 use anyhow::Result;
 
@@ -11,6 +12,7 @@ pub(crate) use check::check;
 pub(crate) use demo::demo;
 pub(crate) use doctor::doctor;
 pub(crate) use run::run;
+pub(crate) use steer::steer;
 
 /// The interceptor, as `build.rs` built it.
 const AGENT: &[u8] = include_bytes!(env!("GPUTAP_AGENT_LIBRARY"));

@@ -10,7 +10,7 @@ use gputap_core::Run;
 use gputap_host::{Agent, Job, Live, Seen};
 
 use crate::arguments::RunFlags;
-use crate::summary::{Summary, counted};
+use crate::summary::counted;
 use crate::{Registry, messages, settings};
 
 const NOBODY_CONNECTED: [&str; 6] = [
@@ -25,9 +25,8 @@ const NOBODY_CONNECTED: [&str; 6] = [
 pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
     let config = settings::of_run(flags)?;
     let (program, arguments) = flags.command.split_first().context("no command was given")?;
-    let run = Run::new(config.job.as_ref(), &base_name(program), gputap_host::own_rank());
-    let (mut pipeline, summary) = (registry.build(&config, &run)?, Summary::default());
-    pipeline.stages.push(Box::new(summary.clone()));
+    let run = Run::new(config.job.as_ref(), &base_name(program), gputap_host::own_rank()).live(config.capture.lag());
+    let (mut pipeline, summary) = registry.build(&config, &run)?;
     let (agent, mut live) = (Agent::install(super::AGENT)?, Live::listen(&config.capture, &run)?);
 
     super::block_on(async {
@@ -56,9 +55,15 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
             }
         };
 
-        let Seen { processes, unjoined } = ending.seen();
+        let Seen { processes, unjoined, paused } = ending.seen();
         let mut lines =
             if processes == 0 { NOBODY_CONNECTED.map(str::to_owned).into() } else { summary.lines(&report) };
+        if paused > 0 {
+            lines.push(format!(
+                "  Left out {} launched while the capture was paused",
+                counted(paused, "kernel", "kernels")
+            ));
+        }
         if unjoined > 0 {
             let work = counted(unjoined, "kernel or copy", "kernels or copies");
             lines.push(format!("  No launch was seen for {work}, so `marker` and `step` are null there"));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::{Bytes, Period};
+use crate::{Bytes, CollectionPeriod, Pattern, Period};
 
 /// What is recorded in the job, and how.
 #[derive(Clone, Debug, Deserialize)]
@@ -18,6 +18,8 @@ pub struct Capture {
     /// A pattern for the names of the ranges that are steps.
     #[serde(deserialize_with = "light_pattern")]
     pub step_marker: String,
+    /// A pattern for the names of the optimizer's kernels, which end a step where the job opens no step ranges.
+    pub step_kernel: Pattern,
     /// Whether the job waits where records would else be dropped.
     pub lossless: bool,
     /// The size of each thread's lane in the ring, rounded up to a power of two.
@@ -27,6 +29,36 @@ pub struct Capture {
     pub flush_every: Period,
     /// How long the sinks get to finish once the job has ended.
     pub drain_timeout: Period,
+    /// Whether each process starts paused.
+    pub selected_regions: bool,
+    /// What the job's own calls to pause and resume do.
+    pub pause_calls: PauseCalls,
+    /// When to record, by the clock. The job's own calls are then ignored.
+    pub collection_period: Vec<CollectionPeriod>,
+    /// Whether the GPUs' utilization, power and so on are read.
+    pub device_readings: bool,
+    /// How often.
+    pub read_every: Period,
+}
+
+impl Capture {
+    /// How long after it happened a record can come: the vendor's library may pass over it at one flush.
+    pub fn lag(&self) -> Duration {
+        2 * self.flush_every.0 + Duration::from_millis(500)
+    }
+}
+
+/// What calls such as `cudaProfilerStop` do.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PauseCalls {
+    /// The last call holds.
+    Obey,
+    /// Each resume needs a pause of its own.
+    Nest,
+    /// Nothing.
+    Ignore,
 }
 
 /// A kind of record.
@@ -53,10 +85,16 @@ impl Default for Capture {
         Self {
             trace: vec![Trace::Kernel, Trace::Copy, Trace::Marker, Trace::Launch],
             step_marker: r"^(step|ProfilerStep)\b".to_owned(),
+            step_kernel: "multi_tensor_apply".parse().expect("it is a pattern"),
             lossless: false,
             ring_size: Bytes(2 << 20),
             flush_every: Period(Duration::from_secs(1)),
             drain_timeout: Period(Duration::from_secs(30)),
+            selected_regions: false,
+            pause_calls: PauseCalls::Obey,
+            collection_period: Vec::new(),
+            device_readings: true,
+            read_every: Period(Duration::from_secs(1)),
         }
     }
 }

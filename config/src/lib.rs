@@ -15,10 +15,10 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-pub use capture::{Capture, Trace};
+pub use capture::{Capture, PauseCalls, Trace};
 pub use error::{Error, nearest};
 pub use options::Options;
-pub use units::{Bytes, JobId, Period};
+pub use units::{Bytes, CollectionPeriod, JobId, Length, Pattern, Period, Secrets};
 
 /// A config is a page of text. This refuses a trace or a device that was named by mistake.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -45,12 +45,14 @@ pub struct Component {
     pub kind: String,
     /// Its other keys.
     pub options: Options,
+    /// For a sink, the `[[sink.stage]]` tables.
+    pub stages: Vec<Component>,
 }
 
 impl Component {
     /// A component with no options, that comes from no file.
     pub fn new(kind: &str) -> Self {
-        Self { kind: kind.to_owned(), options: Options::default() }
+        Self { kind: kind.to_owned(), options: Options::default(), stages: Vec::new() }
     }
 
     fn from_options(mut options: Options) -> Result<Self, Error> {
@@ -60,7 +62,7 @@ impl Component {
         }
         let kind = options.parse::<Typed>()?.r#type;
         options.remove_type();
-        Ok(Self { kind, options })
+        Ok(Self { kind, options, stages: Vec::new() })
     }
 }
 
@@ -94,7 +96,11 @@ impl Config {
         }
         let mut options = Options::from_text(name, text)?;
         let Top { job, capture, .. } = options.parse()?;
-        Ok(Self { job, capture, stages: options.take_components("stage")?, sinks: options.take_components("sink")? })
+        let (stages, mut sinks) = (options.take_components("stage")?, options.take_components("sink")?);
+        for sink in &mut sinks {
+            sink.stages = sink.options.take_components("sink.stage")?;
+        }
+        Ok(Self { job, capture, stages, sinks })
     }
 }
 

@@ -79,11 +79,11 @@ impl Options {
         self.span = self.table.remove("type").map_or(self.span.clone(), |value| value.span());
     }
 
-    /// Takes out an array of tables that each have a `type`.
-    #[doc(hidden)]
-    pub fn take_components(&mut self, key: &str) -> Result<Vec<Component>, Error> {
+    /// Takes out an array of tables that each have a `type`, by its full name.
+    pub(crate) fn take_components(&mut self, name: &str) -> Result<Vec<Component>, Error> {
+        let key = name.rsplit('.').next().unwrap_or(name);
         let Some(value) = self.table.remove(key) else { return Ok(Vec::new()) };
-        let misshapen = || self.error_at(value.span(), format!("write each `{key}` as a table under `[[{key}]]`"));
+        let misshapen = || self.error_at(value.span(), format!("write each `{key}` as a table under `[[{name}]]`"));
         let tables = value.get_ref().as_array().ok_or_else(misshapen)?.iter().map(|item| {
             let table = item.get_ref().as_table().ok_or_else(misshapen)?.clone();
             Component::from_options(Self { table, span: item.span(), file: self.file.clone() })

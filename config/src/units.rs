@@ -1,5 +1,6 @@
 //! Values that are checked as they are read, from a config or a flag.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ macro_rules! from_string {
         }
     )*};
 }
-from_string!(Period, Bytes, JobId);
+from_string!(Period, Length, Bytes, JobId, Pattern, CollectionPeriod);
 
 /// A length of time such as `"250ms"`, `"10s"` or `"1h 30m"`, from a millisecond to a year.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,9 +26,86 @@ impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let time = humantime::parse_duration(text).map_err(|_| format!("`{text}` is not a time such as \"10s\""))?;
+        let time = Duration::from_nanos(text.parse::<Length>()?.0 as u64);
         let in_range = (Duration::from_millis(1)..=Duration::from_secs(366 * 86_400)).contains(&time);
         in_range.then_some(Self(time)).ok_or_else(|| format!("`{text}` is not between 1ms and a year"))
+    }
+}
+
+/// Any length of time, such as `"5us"`, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Length(pub i64);
+
+impl FromStr for Length {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let nanoseconds = humantime::parse_duration(text).ok().and_then(|time| time.as_nanos().try_into().ok());
+        nanoseconds.map(Self).ok_or_else(|| format!("`{text}` is not a time such as \"10s\""))
+    }
+}
+
+/// `DELAY:DURATION:REPEAT`: wait, record, and do both so many times; for ever if that is 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CollectionPeriod {
+    /// How long it waits, in nanoseconds.
+    pub delay: i64,
+    /// How long it records.
+    pub duration: i64,
+    /// How often.
+    pub repeat: u32,
+}
+
+impl CollectionPeriod {
+    /// Reads one whose bare numbers are in this unit.
+    pub fn parse(text: &str, unit: &str) -> Result<Self, String> {
+        let time = |part: &str| {
+            let unit = if part.ends_with(|last: char| last.is_ascii_digit()) { unit } else { "" };
+            Some(format!("{part}{unit}").parse::<Length>().ok()?.0)
+        };
+        let period = || {
+            let [delay, duration, repeat] = text.split(':').collect::<Vec<_>>()[..] else { return None };
+            Some(Self {
+                delay: time(delay)?,
+                duration: time(duration).filter(|&ns| ns > 0)?,
+                repeat: repeat.parse().ok()?,
+            })
+        };
+        period()
+            .ok_or_else(|| format!("`{text}` is not DELAY:DURATION:REPEAT with a duration above 0, such as `50:10:0`"))
+    }
+}
+
+impl FromStr for CollectionPeriod {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::parse(text, "sec")
+    }
+}
+
+/// A regular expression.
+#[derive(Clone, Debug)]
+pub struct Pattern(pub regex::Regex);
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // The message draws the pattern on several lines, and ends with the cause.
+        let cause = |error: regex::Error| error.to_string().rsplit("error: ").next().unwrap_or_default().to_owned();
+        text.parse().map(Self).map_err(|error| format!("not a valid pattern: {}", cause(error)))
+    }
+}
+
+/// A table of strings that no message may quote.
+#[derive(Clone, Default)]
+pub struct Secrets(pub BTreeMap<String, String>);
+
+impl<'de> Deserialize<'de> for Secrets {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let advice = "write it as a table of strings, such as { name = \"value\" }";
+        BTreeMap::deserialize(input).map(Self).map_err(|_| serde::de::Error::custom(advice))
     }
 }
 

@@ -232,6 +232,18 @@ impl Receipt {
         self.lose(reason);
     }
 
+    /// Counts a loss of things that are not rows, such as a receiver's data points.
+    #[doc(hidden)]
+    pub fn also_lost(&self, reason: &'static str, count: u64) {
+        self.account.lost(Cause::new(text!("sink"), reason.into(), None), None, count);
+    }
+
+    /// Its table, and how many rows it is for.
+    #[doc(hidden)]
+    pub fn covers(&self) -> (Table, u64) {
+        (self.table, self.rows)
+    }
+
     /// Takes over another receipt of the same table, for a sink that stores many batches at once.
     ///
     /// # Panics

@@ -2,9 +2,11 @@
 #![forbid(unsafe_code)]
 
 mod generations;
+mod histogram;
 mod ledger;
 mod pipeline;
 mod run;
+mod stages;
 mod table;
 
 pub use ledger::Receipt;
@@ -16,9 +18,11 @@ pub use table::{Batch, Table};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::generations::Generations;
+    pub use crate::histogram::Histogram;
     pub use crate::ledger::{Balance, Cause, Report};
     pub use crate::pipeline::{Intake, Outlet, Pipeline, Source};
     pub use crate::run::{printable, unix_now_ns};
+    pub use crate::stages::{Stepper, aggregate, filter, rename};
     pub use crate::table::declarations::*;
-    pub use crate::table::{Column, Origin, Row, SCHEMA_VERSION, Text, text};
+    pub use crate::table::{Column, Origin, Row, SCHEMA_VERSION, Text, batches, text};
 }

@@ -1,6 +1,6 @@
 //! The identity of one gputap process.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::table::{Origin, Text};
 
@@ -13,6 +13,7 @@ const JOB_VARIABLES: [&str; 5] =
 pub struct Run {
     origin: Origin,
     tag: String,
+    lag: Option<Duration>,
 }
 
 impl Run {
@@ -28,7 +29,21 @@ impl Run {
         Self {
             origin: Origin { job, run: run.into(), host, pid: std::process::id().into(), rank },
             tag: tag.to_owned(),
+            lag: None,
         }
+    }
+
+    /// The same run, of a job that is running and whose records come up to `lag` late.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn live(self, lag: Duration) -> Self {
+        Self { lag: Some(lag), ..self }
+    }
+
+    /// How late records can come. `None` for a recording, of which the wall clock says nothing.
+    #[doc(hidden)]
+    pub fn lag(&self) -> Option<Duration> {
+        self.lag
     }
 
     /// The id that it shares with the job's other runs, on other hosts and after restarts.

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod file;
+mod otlp;
 mod parquet;
 
 use std::path::Path;
@@ -9,6 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 pub use file::file;
+pub use otlp::otlp;
 pub use parquet::parquet;
 
 /// Where output goes when nothing names a place.

@@ -1,4 +1,7 @@
-"""Tests for a machine with an NVIDIA GPU, PyTorch, nvcc, pandas and pyarrow: GPUTAP=path/to/gputap pytest tests/gpu"""
+"""Tests for a machine with an NVIDIA GPU: GPUTAP=path/to/gputap pytest tests/gpu
+
+They need nvcc, PyTorch, pandas, pyarrow, grpcio and opentelemetry-proto.
+"""
 
 import os
 import subprocess

@@ -44,6 +44,18 @@ static void start_cuda(void) {
   if (initialize) initialize();
 }
 
+// As a job does that has ROCTx's function from the interceptor.
+static void roctx(const char* function) {
+  int (*call)(uint64_t) = entry_point("NVTX_INJECTION64_PATH", function);
+  if (call) call(0);
+}
+
+// CUPTI's names outlive the launch.
+static char* kept(const char* text, uint64_t serial) {
+  char* name;
+  return asprintf(&name, "%s%lu", text, serial) < 0 ? NULL : name;
+}
+
 static void count_signal(int number) { dprintf(1, "signal %d\n", number); }
 
 // Fills the mapping of the ring with noise, as a stray pointer would.
@@ -77,6 +89,10 @@ static void* perform(void* words) {
     else if (IS("end")) core[END](span);
     else if (IS("cuda")) start_cuda();
     else if (IS("kernel")) standin_launch(text, PLAIN);
+    else if (IS("kernel-numbered")) standin_launch(kept(text, serial++), PLAIN);
+    else if (IS("roctx")) roctx(text);
+    else if (IS("vary")) standin_duration = 1 + (uint64_t)rand() % (1ull << rand() % number);
+    else if (IS("seed")) srand(number);
     else if (IS("stuck")) standin_launch(text, STUCK);
     else if (IS("early")) standin_launch(text, EARLY);
     else if (IS("unannounced")) standin_launch(text, UNANNOUNCED);

@@ -29,6 +29,10 @@ fn standin(major: u32) -> PathBuf {
 pub(crate) static JOB: LazyLock<PathBuf> = LazyLock::new(|| standin(13));
 pub(crate) static JOB_12: LazyLock<PathBuf> = LazyLock::new(|| standin(12));
 
+/// The folder of a stand-in for NVML.
+pub(crate) static NVML: LazyLock<PathBuf> =
+    LazyLock::new(|| cc("nvml/libnvidia-ml.so.1", &["-shared", "-fPIC", "tests/standin/nvml.c"]).with_file_name(""));
+
 /// A folder of NVIDIA's own packages.
 pub(crate) fn nvidia(folder: &str) -> PathBuf {
     Path::new(&std::env::var_os("GPUTAP_NVIDIA").expect(".ci/run sets it")).join(folder)

@@ -1,6 +1,7 @@
 //! What the tests share: a scratch folder to run gputap in, and ways to read what it wrote.
 
 mod build;
+mod receiver;
 mod running;
 
 use std::ffi::OsStr;
@@ -10,8 +11,9 @@ use std::process::{Command, ExitStatus};
 
 use gputap_core::internal::{Loss, Origin, Row};
 
-pub(crate) use build::{JOB, JOB_12, NVTX_CALLS, RANGES, nvidia};
-pub(crate) use running::{Running, eventually};
+pub(crate) use build::{JOB, JOB_12, NVML, NVTX_CALLS, RANGES, nvidia};
+pub(crate) use receiver::{Receiver, attribute, count, series};
+pub(crate) use running::{Running, eventually, free_port};
 
 pub(crate) fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -22,6 +24,16 @@ pub(crate) fn python(script: &str) -> Command {
     let mut command = Command::new(std::env::var_os("GPUTAP_PYTHON").expect(".ci/run sets it"));
     command.arg(repository().join("tests/python").join(script));
     command
+}
+
+/// A program that `.ci/run` installs.
+pub(crate) fn tool(name: &str) -> PathBuf {
+    let tools = PathBuf::from(std::env::var_os("GPUTAP_TOOLS").expect(".ci/run sets it"));
+    ["conda/bin", "python/bin"]
+        .iter()
+        .map(|folder| tools.join(folder).join(name))
+        .find(|path| path.exists())
+        .expect(name)
 }
 
 /// Every file under a folder, in order.

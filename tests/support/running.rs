@@ -1,6 +1,7 @@
 //! A process that a test has started and talks to.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -28,11 +29,24 @@ impl Running {
         Pid::from_child(&self.child)
     }
 
-    #[track_caller]
-    pub(crate) fn expect(&mut self, wanted: &str) {
+    pub(crate) fn line(&mut self) -> String {
         let mut line = String::new();
         self.output.read_line(&mut line).unwrap();
-        assert_eq!(line.trim_end(), wanted);
+        line.trim_end().to_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn expect(&mut self, wanted: &str) {
+        assert_eq!(self.line(), wanted);
+    }
+
+    /// Waits until it listens on a port.
+    pub(crate) fn serving(mut self, port: u16) -> Self {
+        eventually(|| {
+            assert_eq!(self.status(), None);
+            TcpStream::connect(("127.0.0.1", port)).ok()
+        });
+        self
     }
 
     /// Lets the job go past a `listen`.
@@ -86,4 +100,8 @@ pub(crate) fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
         assert!(start.elapsed() < Duration::from_secs(120), "it never came");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+pub(crate) fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

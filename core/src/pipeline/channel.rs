@@ -41,7 +41,7 @@ pub(super) fn channel(capacity: usize) -> (Sender, Receiver) {
 impl Sender {
     /// Even the largest batch can pass, one at a time.
     fn weight(&self, batch: &Batch) -> u32 {
-        batch.records().get_array_memory_size().min(self.capacity / 2 + 1) as u32
+        batch.bytes().min(self.capacity / 2 + 1) as u32
     }
 
     pub(super) async fn send(&self, batch: Batch) -> Result<(), Refusal> {

@@ -5,7 +5,7 @@ mod sink;
 mod source;
 mod stage;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::time::Duration;
 

@@ -37,6 +37,11 @@ pub trait Sink: Send {
         Ok(())
     }
 
+    /// Whether `--lossless` may make a running job wait for it. Say no if it sends to a service that can be away.
+    fn may_hold_up_the_job(&self) -> bool {
+        true
+    }
+
     /// Lines for the run's summary, on where the data is.
     fn location(&self) -> Vec<String> {
         Vec::new()

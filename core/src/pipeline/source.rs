@@ -49,6 +49,12 @@ impl Intake {
         }
     }
 
+    /// Counts a record that is left out on purpose.
+    pub fn filtered(&mut self, table: Table) {
+        self.account.produced(table, 1);
+        self.account.filtered(table, 1);
+    }
+
     /// Counts records that the job produced and the source will never get.
     pub fn lost(&mut self, origin: &Origin, cause: Cause, count: u64) {
         if let Some(table) = cause.table {

@@ -18,7 +18,7 @@ impl<F: FnOnce(&mut Intake) + Send> Source for F {
 }
 
 #[derive(Clone, Copy)]
-enum Manner {
+pub(crate) enum Manner {
     Sound,
     Stalled,
     Panics,
@@ -27,9 +27,13 @@ enum Manner {
     Forgetful,
 }
 
-type Stored = Arc<Mutex<Vec<Batch>>>;
+pub(crate) type Stored = Arc<Mutex<Vec<Batch>>>;
 
 struct Memory(Manner, Stored, Vec<Table>);
+
+pub(crate) fn memory(manner: Manner, stored: &Stored) -> Box<dyn Sink> {
+    Box::new(Memory(manner, stored.clone(), Vec::new()))
+}
 
 #[async_trait]
 impl Sink for Memory {
@@ -57,9 +61,11 @@ const KERNELS: u64 = 400_000;
 /// Runs a sound sink beside one of this manner. Returns the ledger and what each stored.
 fn beside(manner: Manner, stages: Vec<Box<dyn Stage>>) -> (Report, [Vec<Batch>; 2]) {
     let stored: [Stored; 2] = Default::default();
-    let outlet = |name: &str, manner, stored: &Stored, lossless| {
-        let sink = Box::new(Memory(manner, stored.clone(), Vec::new()));
-        Outlet { name: name.into(), sink, stages: Vec::new(), lossless }
+    let outlet = |name: &str, manner, stored: &Stored, lossless| Outlet {
+        name: name.into(),
+        sink: memory(manner, stored),
+        stages: Vec::new(),
+        lossless,
     };
     let outlets = vec![outlet("sound", Manner::Sound, &stored[0], true), outlet("other", manner, &stored[1], false)];
     let run = Run::new(None, "test", 0);

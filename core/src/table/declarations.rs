@@ -25,7 +25,7 @@ fields! {
 tables! {
     /// A kernel dispatch.
     detail Kernels = kernels of Kernel {
-        /// The demangled name.
+        /// The demangled name, unless a `rename` stage gave it another.
         name: Text,
         /// When it began on the GPU; where that is unknown, when it was launched.
         start_ns: i64,
@@ -71,6 +71,8 @@ tables! {
         shared_bytes: Option<i64>,
         /// Local memory for each thread.
         scratch_bytes: Option<i64>,
+        /// What `name` was before the first `rename` stage. Null if it went through none.
+        original_name: Option<Text>,
     }
 
     /// A copy or a memset. Columns that `kernels` has too mean the same.
@@ -157,7 +159,7 @@ tables! {
         start_ns: i64,
         /// 0 for a mark. Null for a range that was never closed, as when the job was killed inside it.
         duration_ns: Option<i64>,
-        /// `range` (push and pop), `span` (start and end, from any thread) or `mark`.
+        /// `range` (push and pop), `span` (start and end, from any thread), `mark`, or the `pause` or `resume` of the capture.
         kind: Text,
         /// Its NVTX domain; null for the default one.
         domain: Option<Text>,
@@ -169,6 +171,70 @@ tables! {
         step: Option<i64>,
         /// Whether this range is the step itself.
         is_step: bool,
+    }
+
+    /// One kernel's calls on one GPU in one window of time. Calls that came after the row was written get a further row.
+    small KernelStats = kernel_stats of KernelStat {
+        /// The kernel.
+        name: Text,
+        /// The start of the window in which the calls began.
+        start_ns: i64,
+        /// The window's length.
+        duration_ns: Option<i64>,
+        /// The GPU.
+        device: Option<i32>,
+        /// How many calls there were, less those that have no duration.
+        calls: i64,
+        /// The sum of their durations.
+        total_ns: i64,
+        /// The shortest.
+        min_ns: i64,
+        /// The longest.
+        max_ns: i64,
+        /// The median, within 1%.
+        p50_ns: i64,
+        /// The 90th percentile.
+        p90_ns: i64,
+        /// The 99th percentile.
+        p99_ns: i64,
+        /// The durations as `bucket:count` pairs, parted by spaces, which add up over rows. Bucket `i` ends at 2^((i + 1) / 128) seconds.
+        histogram: Text,
+    }
+
+    /// A training step.
+    small Steps = steps of Step {
+        /// The name of its range, else `step`.
+        name: Text,
+        /// When its range opened; else when the last step ended on the GPU.
+        start_ns: i64,
+        /// Its wall time. Null if its range never closed, and in a `late` row.
+        duration_ns: Option<i64>,
+        /// Its number, as in the other tables.
+        step: i64,
+        /// What made it: `marker` or `optimizer`. A `late` row is no step, and holds work that came after the step's own row.
+        rule: Text,
+        /// How many kernels it launched.
+        launches: Option<i64>,
+        /// The sum of their durations.
+        kernel_ns: Option<i64>,
+        /// How long at least one of its kernels or copies was running.
+        busy_ns: Option<i64>,
+    }
+
+    /// A reading of a GPU at one time.
+    small Metrics = metrics of Metric {
+        /// What was read, ending in its unit.
+        name: Text,
+        /// When.
+        time_ns: i64,
+        /// The reading.
+        value: f64,
+        /// The value in words, where it is a set of flags.
+        detail: Option<Text>,
+        /// The GPU.
+        device: Option<i32>,
+        /// Its `uuid` in `devices`.
+        uuid: Option<Text>,
     }
 
     /// A name that the job gave to one of its threads.

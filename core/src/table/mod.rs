@@ -1,15 +1,16 @@
 //! Tables, and batches of their rows.
 
+mod batch;
 mod column;
 pub(crate) mod declarations;
 mod declare;
 
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, Result};
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
+pub use batch::Batch;
 use column::{Scalar, Value};
 pub use column::{Text, text};
 use declarations::Rows;
@@ -20,7 +21,6 @@ pub const SCHEMA_VERSION: u32 = 1;
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_TEXT_BYTES: usize = 1 << 20;
-const ORIGIN_COLUMNS: usize = 5;
 
 /// A column's declaration.
 pub struct Column {
@@ -72,6 +72,12 @@ impl Table {
         Self::ALL.iter().copied().find(|table| table.name() == name)
     }
 
+    /// Whether it has a column of this name.
+    #[doc(hidden)]
+    pub fn has(self, column: &str) -> bool {
+        self.schema().column_with_name(column).is_some()
+    }
+
     /// The columns that every table starts with.
     #[doc(hidden)]
     pub fn origin_columns() -> Vec<Column> {
@@ -79,73 +85,12 @@ impl Table {
     }
 }
 
-/// Some rows of one table, in its schema. Cloning it copies no data.
-#[derive(Clone, Debug)]
-pub struct Batch {
-    table: Table,
-    records: RecordBatch,
-}
-
-impl Batch {
-    /// Brings records into the table's schema: columns are found by name and cast, and an optional one may be missing.
-    pub fn new(table: Table, records: &RecordBatch) -> Result<Self> {
-        let schema = table.schema();
-        let columns = schema.fields().iter().map(|field| match records.column_by_name(field.name()) {
-            Some(column) => arrow::compute::cast(column, field.data_type()),
-            None => Ok(new_null_array(field.data_type(), records.num_rows())),
-        });
-        let records = columns.collect::<Result<_, _>>().and_then(|columns| RecordBatch::try_new(schema, columns));
-        Ok(Self { table, records: records.with_context(|| format!("these are no rows of `{}`", table.name()))? })
-    }
-
-    /// Its table.
-    pub fn table(&self) -> Table {
-        self.table
-    }
-
-    /// Its rows.
-    pub fn records(&self) -> &RecordBatch {
-        &self.records
-    }
-
-    /// How many rows it has.
-    #[doc(hidden)]
-    pub fn count(&self) -> u64 {
-        self.records.num_rows() as u64
-    }
-
-    /// The rows for which `keep` is true.
-    #[doc(hidden)]
-    pub fn filter(&self, keep: impl IntoIterator<Item = bool>) -> Result<Self> {
-        let keep = keep.into_iter().collect::<arrow::buffer::BooleanBuffer>().into();
-        Ok(Self { table: self.table, records: arrow::compute::filter_record_batch(&self.records, &keep)? })
-    }
-
-    /// The same rows, with other values in one column.
-    #[doc(hidden)]
-    pub fn with_column<T: Scalar>(&self, name: &str, values: impl IntoIterator<Item = Option<T>>) -> Result<Self> {
-        let mut builder = T::Builder::default();
-        values.into_iter().for_each(|value| _ = T::append(&mut builder, value.as_ref()));
-        let mut columns = self.records.columns().to_vec();
-        columns[self.records.schema_ref().index_of(name)?] = T::finish(&mut builder);
-        Ok(Self { table: self.table, records: RecordBatch::try_new(self.records.schema(), columns)? })
-    }
-
-    /// One column's values, if the table has a column of this name and type.
-    #[doc(hidden)]
-    pub fn column<T: Scalar>(&self, name: &str) -> Option<impl Iterator<Item = Option<T>> + use<T>> {
-        let reader = T::reader(self.records.column_by_name(name).filter(|array| *array.data_type() == T::data_type())?);
-        Some((0..self.records.num_rows()).map(move |row| T::read(&reader, row)))
-    }
-
-    /// Its rows as structs; none if it is of another table.
-    #[doc(hidden)]
-    pub fn rows<R: Row>(&self) -> impl Iterator<Item = (Origin, R)> + use<R> {
-        let (count, (origin, own)) = (self.records.num_rows(), self.records.columns().split_at(ORIGIN_COLUMNS));
-        let readers = (self.table == R::TABLE).then(|| (Origin::readers(origin), R::readers(own)));
-        (0..count)
-            .map_while(move |row| readers.as_ref().map(|(origin, own)| (Origin::read(origin, row), R::read(own, row))))
-    }
+/// Rows as batches.
+pub fn batches<'a, R: Row>(rows: impl IntoIterator<Item = (&'a Origin, R)>) -> Vec<Batch> {
+    let mut builder = Builder::default();
+    let mut batches: Vec<_> = rows.into_iter().filter_map(|(origin, row)| builder.push(origin, &row)).collect();
+    batches.extend(builder.finish());
+    batches
 }
 
 /// The rows of one table on their way into a batch.

@@ -9,6 +9,7 @@ mod cuda;
 mod name;
 mod nvtx;
 mod outlet;
+mod pause;
 mod ranges;
 mod session;
 mod thread;

@@ -94,7 +94,7 @@ impl Thread {
     #[inline]
     fn begin(&mut self, domain: Name<'_>, name: Name<'_>) -> Range {
         let steps = &self.session.steps;
-        let flags = if self.outlet.send_range_name(name) && steps.begin() { IS_STEP } else { 0 };
+        let flags = if self.outlet.send_range_name(name) && steps.begin() { IS_STEP } else { 0 } | self.paused();
         self.outlet.send_name(domain);
         let (step, depth, start) = (steps.current(), self.stack.depth as u16, self.now());
         Range { name: name.id, domain: domain.id, start, end: start, step, depth, flags }
@@ -149,7 +149,7 @@ impl Thread {
         if open.range.flags & IS_STEP != 0 {
             self.session.steps.end();
         }
-        if self.session.settings.markers {
+        if self.session.settings.markers || open.range.flags & IS_STEP != 0 {
             self.outlet.emit(&open.range, &[open.name(), open.domain]);
         }
         stack.depth -= 1;
@@ -164,10 +164,14 @@ impl Thread {
 
     pub(crate) fn mark(&mut self, domain: Name<'_>, name: Name<'_>) {
         if self.session.settings.markers {
-            let (start, step, depth) = (self.now(), self.session.steps.current(), self.stack.depth as u16);
-            let mark = Range { name: name.id, domain: domain.id, start, end: start, step, depth, flags: MARK };
-            self.outlet.emit(&mark, &[name, domain]);
+            self.write_mark(domain, name, self.paused());
         }
+    }
+
+    pub(crate) fn write_mark(&mut self, domain: Name<'_>, name: Name<'_>, flags: u16) {
+        let (start, step, depth) = (self.now(), self.session.steps.current(), self.stack.depth as u16);
+        let mark = Range { name: name.id, domain: domain.id, start, end: start, step, depth, flags: MARK | flags };
+        self.outlet.emit(&mark, &[name, domain]);
     }
 
     /// Opens a range that any thread may end, and returns its id.
@@ -177,7 +181,7 @@ impl Thread {
         let is_step = if flags & IS_STEP != 0 { SPAN_IS_STEP } else { 0 };
         let id = u64::from(self.session.pid) << SPAN_PID_SHIFT | serial | is_step | SPAN_WAS_WRITTEN;
         let record = SpanStart { id, name: name.id, domain: domain.id, start, step, flags: flags.into() };
-        let written = self.session.settings.markers && self.outlet.emit(&record, &[name, domain]);
+        let written = (self.session.settings.markers || is_step != 0) && self.outlet.emit(&record, &[name, domain]);
         if written { id } else { id & !SPAN_WAS_WRITTEN }
     }
 

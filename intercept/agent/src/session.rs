@@ -98,6 +98,7 @@ impl Session {
         };
         let (segment, file) =
             Segment::create(settings.lane_words).map_err(|cause| gputap_ring::excuse(&socket, &cause)).ok()?;
+        segment.resumes().store((!settings.starts_paused).into(), Relaxed);
         gputap_ring::send(socket, &Hello::of_this_process(), file.as_fd()).ok()?;
         let steps = Steps::new(&settings.step_marker)?;
         let taken = [const { AtomicBool::new(false) }; SEATS];

@@ -2,6 +2,7 @@
 //! None of this crate's Rust API is stable.
 
 mod agent;
+pub mod control;
 mod launch;
 mod live;
 
@@ -12,4 +13,15 @@ pub use live::{Ending, Live, Seen};
 /// The rank of gputap's own process, by the rule that gives each of the job's processes its own.
 pub fn own_rank() -> i32 {
     gputap_ring::Hello::of_this_process().rank
+}
+
+/// Has all threads allocate from one heap. Tasks move between threads, and with a heap for each, as glibc has by
+/// default, each would in time grow to the largest that any task needs.
+pub fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    // SAFETY: it only sets a limit of the allocator's.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
 }

@@ -13,7 +13,7 @@
 //!
 //! | Part | Words | Holds |
 //! |---|---|---|
-//! | Header | 32 | From gputap: the name epoch, and whether it has stopped reading. From the job: whether it exited in order, and how many seats it has used |
+//! | Header | 32 | From gputap: the name epoch, and whether it has stopped reading. From the job: whether it exited in order, and how many seats it has used. From both: whether the capture is resumed |
 //! | Lane controls | 48 for each of 33 lanes | `head`, `tail` and the drop counters, each on a cache line of its own |
 //! | Seats | 272 for each of 256 | A thread's id and its open ranges |
 //! | Own lanes | `lane_words` for each of 32 | Records of the thread that holds the seat of the same number |

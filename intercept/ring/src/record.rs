@@ -100,6 +100,12 @@ pub const MARK: u16 = 1;
 pub const UNFINISHED: u16 = 2;
 /// A [`Range`] or [`SpanStart`] that is itself a step.
 pub const IS_STEP: u16 = 4;
+/// A [`Range`], [`SpanStart`] or [`Call`] that began while the job had the capture paused.
+pub const PAUSED: u16 = 8;
+/// A [`MARK`] of the call after which the job has the capture paused.
+pub const PAUSE: u16 = 16;
+/// A [`MARK`] of the call after which it has not.
+pub const RESUME: u16 = 32;
 
 /// A [`Call`] of the driver's API, and not the runtime's.
 pub const DRIVER: u32 = 1;

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustix::fs::{MemfdFlags, SealFlags};
-use rustix::mm::{MapFlags, ProtFlags};
+use rustix::mm::{Advice, MapFlags, ProtFlags};
 use rustix::process::Resource;
 
 use crate::lane::{Item, Lane, Reader, Writer};
@@ -24,6 +24,7 @@ const SHARED_LANE_FACTOR: usize = 4;
 const LINE: usize = 16;
 const NAME_EPOCH: usize = 0;
 const CLOSED: usize = 1;
+const RESUMED: usize = 2;
 const EXITED: usize = LINE;
 const SEATS_USED: usize = LINE + 1;
 const CONTROLS: usize = 2 * LINE;
@@ -77,6 +78,15 @@ impl Segment {
 
     fn bytes(lane_words: usize) -> usize {
         (DATA + (LANES + SHARED_LANE_FACTOR) * lane_words) * 8
+    }
+
+    /// Brings the pages of the first lanes into memory, where the kernel can do that.
+    pub fn populate(&self, lanes: usize) {
+        let words = &self.words[..DATA + lanes.min(LANES) * self.lane_words];
+        // SAFETY: the range is in the mapping, and this changes none of its contents.
+        let _ = unsafe {
+            rustix::mm::madvise(words.as_ptr().cast_mut().cast(), size_of_val(words), Advice::LinuxPopulateWrite)
+        };
     }
 
     /// Lane number [`LANES`] is the shared one.
@@ -142,6 +152,12 @@ impl Segment {
     /// Says that nobody reads any more.
     pub fn close(&self) {
         self.words[CLOSED].store(1, Relaxed);
+    }
+
+    /// How many of the calls that resume the capture stand. With none, it is paused.
+    #[inline]
+    pub fn resumes(&self) -> &AtomicU64 {
+        &self.words[RESUMED]
     }
 
     /// Whether the process ran its exit handlers, and so handed over all that it had.

@@ -65,4 +65,10 @@ settings! {
     markers: bool,
     /// Record every API call, and not only launches.
     api: bool,
+    /// Start paused.
+    starts_paused: bool,
+    /// Let the job pause and resume the capture.
+    obeys_pauses: bool,
+    /// Let those calls nest.
+    nests_pauses: bool,
 }

@@ -68,9 +68,8 @@ impl FileSink {
     }
 
     fn store(&mut self, batch: &Batch, mut receipt: Receipt) -> Result<()> {
-        let (pids, ranks) = batch.column("pid").zip(batch.column("rank")).context("a batch lacks its origin")?;
-        let keys: Vec<_> =
-            pids.zip(ranks).map(|(pid, rank)| self.template.key(pid.unwrap_or(0), rank.unwrap_or(0))).collect();
+        let origins = batch.column("pid").into_iter().zip(batch.column("rank"));
+        let keys: Vec<_> = origins.map(|(pid, rank)| self.template.key(pid.unwrap_or(0), rank.unwrap_or(0))).collect();
         for key in keys.iter().copied().collect::<BTreeSet<_>>() {
             let part = batch.filter(keys.iter().map(|other| *other == key))?;
             self.writer(key)?.write(&part)?;

@@ -21,6 +21,9 @@ pub(super) type Key = (Option<i64>, Option<i32>);
 
 impl Template {
     pub(super) fn parse(path: &str, format: &Format, run: &Run) -> Result<Self, String> {
+        if path.contains("://") {
+            return Err("only Parquet can go to a URL; give this format a local folder".to_owned());
+        }
         // A value is one part of a name, whatever it holds.
         let text = |value: &str| Part::Text(value.replace('/', "_"));
         let keys = [

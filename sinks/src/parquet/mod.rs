@@ -1,5 +1,6 @@
 //! The `parquet` sink: a Hive-partitioned folder for each table, in which files roll by size and age.
 
+mod bucket;
 mod store;
 mod upload;
 
@@ -9,10 +10,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use gputap_config::{Bytes, Options, Period};
+use gputap_config::{Bytes, Options, Period, Secrets};
 use gputap_core::{Batch, Receipt, Run, Sink, Table};
 use serde::Deserialize;
 
+use bucket::redacted;
 use store::{Location, Store};
 use upload::Upload;
 
@@ -25,6 +27,7 @@ struct Config {
     url: String,
     roll_size: Bytes,
     roll_every: Period,
+    options: Secrets,
 }
 
 impl Default for Config {
@@ -33,6 +36,7 @@ impl Default for Config {
             url: crate::DEFAULT_FOLDER.to_owned(),
             roll_size: Bytes(128_000_000),
             roll_every: Period(Duration::from_secs(600)),
+            options: Secrets::default(),
         }
     }
 }
@@ -40,7 +44,7 @@ impl Default for Config {
 /// Makes a `parquet` sink.
 pub fn parquet(options: &Options, run: &Run) -> Result<Box<dyn Sink>> {
     let config: Config = options.parse()?;
-    let location = Location::parse(&config.url).map_err(|cause| options.error("url", cause))?;
+    let location = Location::parse(&config.url, &config.options).map_err(|cause| options.error("url", cause))?;
     let (open, stored) = Default::default();
     Ok(Box::new(ParquetSink { config, location, run: run.clone(), store: None, open, stored, sequence: 0 }))
 }
@@ -72,7 +76,7 @@ impl ParquetSink {
         for (table, upload) in self.open.extract_if(.., |&table, upload| due(table, upload)).collect::<Vec<_>>() {
             match upload.finish(self.store()?).await {
                 Ok(()) => _ = self.stored.insert(table),
-                Err(error) => outcome = Err(error),
+                Err(error) => outcome = Err(redacted(error)),
             }
         }
         outcome
@@ -82,14 +86,14 @@ impl ParquetSink {
 #[async_trait]
 impl Sink for ParquetSink {
     async fn open(&mut self) -> Result<()> {
-        self.store = Some(self.location.open().await?);
+        self.store = Some(self.location.open(self.run.id()).await.map_err(redacted)?);
         Ok(())
     }
 
     async fn write(&mut self, batch: Batch, receipt: Receipt) -> Result<()> {
         let table = batch.table();
         let mut upload = self.open.remove(&table).map_or_else(|| self.begin(table), Ok)?;
-        upload.write(&batch, receipt).await?;
+        upload.write(&batch, receipt).await.map_err(redacted)?;
         self.open.insert(table, upload);
         let limit = self.config.roll_size.0;
         self.roll(|_, upload| upload.bytes() >= limit).await
@@ -112,8 +116,9 @@ impl Sink for ParquetSink {
         for &table in Table::ALL {
             let store = self.store()?;
             let folder = store.root.clone().join(table.name());
-            if !self.stored.contains(&table) && store.objects.list(Some(&folder)).try_next().await?.is_none() {
-                self.begin(table)?.finish(self.store()?).await?;
+            // Credentials may not allow listing.
+            if !self.stored.contains(&table) && matches!(store.objects.list(Some(&folder)).try_next().await, Ok(None)) {
+                self.begin(table)?.finish(self.store()?).await.map_err(redacted)?;
             }
         }
         Ok(())

@@ -38,6 +38,15 @@ pub(super) fn set_delivery_waits(waits: bool) {
     DELIVERY_WAITS.store(waits, Relaxed);
 }
 
+/// Makes the spares, with their pages in memory.
+pub(super) fn prepare() {
+    for _ in 0..SPARES {
+        let mut buffer: Buffer = vec![0; BYTES / 8].into();
+        std::hint::black_box(&mut buffer).fill(0);
+        SPARE.lock().unwrap_or_else(PoisonError::into_inner).push(buffer);
+    }
+}
+
 /// A zeroed buffer of [`BYTES`]. One is never refused, since that can crash CUPTI before 12.9.
 pub(super) fn lend() -> *mut u8 {
     // This waits on gputap alone, never on CUPTI, whose locks the calling thread may hold.

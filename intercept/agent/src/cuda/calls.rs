@@ -10,11 +10,30 @@ use super::abi::{CallbackData, DRIVER_API, ENTER, SUCCESS};
 use crate::name::Name;
 use crate::thread::{self, Thread};
 
-/// Whether a function of the runtime or the driver gives the GPU kernels, copies or memsets.
-pub(super) fn is_launch(function: &[u8]) -> bool {
-    let rest = function.strip_prefix(b"cuda").or(function.strip_prefix(b"cu")).unwrap_or_default();
-    [&b"Launch"[..], b"GraphLaunch", b"Memcpy", b"Memset"].iter().any(|start| rest.starts_with(start))
-        && !rest.starts_with(b"LaunchHostFunc")
+/// What a function of the runtime or the driver means to us.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Role {
+    #[default]
+    Other,
+    /// It gives the GPU kernels, copies or memsets.
+    Launch,
+    /// `cudaProfilerStart` comes through here.
+    ProfilerStart,
+    ProfilerStop,
+}
+
+impl Role {
+    pub(super) fn of(function: &[u8]) -> Self {
+        let rest = function.strip_prefix(b"cuda").or(function.strip_prefix(b"cu")).unwrap_or_default();
+        let launches =
+            [&b"Launch"[..], b"GraphLaunch", b"Memcpy", b"Memset"].iter().any(|start| rest.starts_with(start));
+        match function {
+            b"cuProfilerStart" => Self::ProfilerStart,
+            b"cuProfilerStop" => Self::ProfilerStop,
+            _ if launches && !rest.starts_with(b"LaunchHostFunc") => Self::Launch,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// Widens a 32-bit correlation id, which wraps within a day of heavy use, to the nearest of all that it could be.
@@ -37,6 +56,7 @@ struct Entered {
     domain: u32,
     id: u32,
     step: u32,
+    paused: u16,
     start: u64,
 }
 
@@ -45,6 +65,8 @@ struct Entered {
 pub(crate) struct OpenCalls {
     entered: [Entered; 4],
     depth: usize,
+    /// The function that was called last, by its domain and id. The next call is most often of the same.
+    last: ((u32, u32), Name<'static>, Role),
 }
 
 /// # Safety
@@ -62,7 +84,8 @@ pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, da
 
 #[inline]
 fn enter(thread: &mut Thread, domain: u32, id: u32, correlation: u32) {
-    let entered = Entered { correlation, domain, id, step: thread.session.steps.current(), start: thread.now() };
+    let (step, paused) = (thread.session.steps.current(), thread.paused());
+    let entered = Entered { correlation, domain, id, step, paused, start: thread.now() };
     let calls = &mut thread.calls;
     // A call whose exit was never reported must not hold its place for good.
     if calls.depth == calls.entered.len() {
@@ -80,20 +103,29 @@ unsafe fn exit(thread: &mut Thread, domain: u32, id: u32, data: &CallbackData) {
     let is_this = |call: &Entered| (call.correlation, call.domain, call.id) == (data.correlation, domain, id);
     let Some(depth) = calls.entered[..calls.depth].iter().rposition(is_this) else { return };
     calls.depth = depth;
-    let Entered { correlation, step, start, .. } = calls.entered[depth];
+    let Entered { correlation, step, paused, start, .. } = calls.entered[depth];
     // The driver call that a runtime call makes shares its id, and is no call of the job's.
-    if calls.entered[..depth].iter().any(|outer| outer.correlation == correlation) {
+    let is_inner = calls.entered[..depth].iter().any(|outer| outer.correlation == correlation);
+    if calls.last.0 != (domain, id) {
+        // SAFETY: the name is a static string.
+        let name = unsafe { Name::from_c(data.function) };
+        calls.last = ((domain, id), name, Role::of(name.bytes));
+    }
+    let (_, name, role) = calls.last;
+    match role {
+        Role::ProfilerStart => thread.steer(true, b"cudaProfilerStart"),
+        Role::ProfilerStop => thread.steer(false, b"cudaProfilerStop"),
+        Role::Launch | Role::Other => {}
+    }
+    if is_inner || (role != Role::Launch && !thread.session.settings.api) {
         return;
     }
-    // SAFETY: the name is a static string, and every launch function returns a 32-bit status.
-    let (name, launched) = unsafe {
-        let name = Name::from_c(data.function);
-        (name, is_launch(name.bytes) && data.result.as_ref().is_none_or(|&result| result == SUCCESS))
-    };
+    // SAFETY: every launch function returns a 32-bit status.
+    let launched = role == Role::Launch && unsafe { data.result.as_ref() }.is_none_or(|&result| result == SUCCESS);
     if launched && super::EXITED.load(Relaxed) {
         thread.outlet.count_dropped(Kind::VendorDrop, 1);
     }
-    let flags = if domain == DRIVER_API { DRIVER } else { 0 } | if launched { LAUNCH } else { 0 };
+    let flags = if domain == DRIVER_API { DRIVER } else { 0 } | if launched { LAUNCH } else { 0 } | u32::from(paused);
     let (marker, correlation) = (thread.stack.innermost(), unwrap_correlation(correlation));
     let call = Call { name: name.id, start, end, correlation, marker: marker.id, step, flags };
     thread.outlet.emit(&call, &[name, marker]);

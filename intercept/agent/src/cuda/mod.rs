@@ -22,6 +22,8 @@ use library::Cupti;
 
 /// More than any release has functions in the driver's API.
 const CALLBACK_IDS: u32 = 4096;
+/// PyTorch launches from the main thread and from that of the backward pass.
+const LAUNCHING_THREADS: usize = 2;
 /// How often the timer looks whether buffers fill so fast that it should flush early.
 const GLANCE: Duration = Duration::from_millis(50);
 
@@ -120,7 +122,7 @@ impl Tracer {
             for id in 1..CALLBACK_IDS {
                 let mut name = std::ptr::null();
                 if (cupti.callback_name)(DRIVER_API, id, &mut name) == SUCCESS
-                    && calls::is_launch(Name::from_c(name).bytes)
+                    && calls::Role::of(Name::from_c(name).bytes) != calls::Role::Other
                 {
                     cupti.check(doing, (cupti.enable_callback)(1, self.subscriber, DRIVER_API, id))?;
                 }
@@ -140,6 +142,9 @@ impl Tracer {
 
     /// CUPTI's own flush period does not bound how late a record comes.
     fn flush_on_a_timer(&self) {
+        // The first touch of a page is dear, and dearer in a virtual machine. The job's threads should not pay for it.
+        buffers::prepare();
+        self.session.segment.populate(LAUNCHING_THREADS);
         let period = Duration::from_millis(self.session.settings.flush_ms);
         loop {
             let (start, lent) = (Instant::now(), buffers::lent());

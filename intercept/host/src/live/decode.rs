@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gputap_core::Table;
-use gputap_core::internal::{ApiCall, Cause, Intake, Origin, Text, Thread, printable, text};
+use gputap_core::internal::{ApiCall, Cause, Intake, Origin, Row, Text, Thread, printable, text};
 use gputap_ring::record::{self, Kind, Record};
-use gputap_ring::{Item, Segment, Ticks};
+use gputap_ring::{Item, Segment, Settings, Ticks};
 
 use super::clock::Clock;
+use super::gpus::Gpus;
 use super::join::{Launch, Launches};
 use super::names::Names;
+use super::pauses::{Outside, Switch};
 use super::rows;
 use super::spans::{Spans, Started};
 
@@ -23,6 +25,9 @@ const MAX_NOTICES: usize = 20;
 /// The state that all processes share, so that one budget bounds it however many there are.
 pub(super) struct Shared {
     pub(super) names: Names,
+    pub(super) outside: Outside,
+    /// Kernels that were left out, since they were launched during a pause.
+    pub(super) paused_kernels: u64,
     clock: Clock,
     launches: Launches,
     spans: Spans,
@@ -33,9 +38,16 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(ticks: Ticks, keeps_calls: bool) -> Self {
+    pub(super) fn new(ticks: Ticks, keeps_calls: bool, outside: Outside) -> Self {
         let (names, clock, launches, spans) = (Names::new(), Clock::new(ticks), Launches::new(), Spans::new());
-        Self { names, clock, launches, spans, keeps_calls, notices: HashSet::new() }
+        Self { names, outside, paused_kernels: 0, clock, launches, spans, keeps_calls, notices: HashSet::new() }
+    }
+
+    /// Whether a record with these flags, that began at this time, is left out.
+    #[inline]
+    fn is_paused(&self, flags: u16, time_ns: i64) -> bool {
+        flags & (record::PAUSE | record::RESUME) == 0
+            && (flags & record::PAUSED != 0 || self.outside.paused_at(time_ns))
     }
 
     /// Tells the user something once.
@@ -54,6 +66,9 @@ enum Work {
 pub(super) struct Decoder {
     pub(super) origin: Arc<Origin>,
     pub(super) unjoined: i64,
+    pub(super) gpus: Gpus,
+    /// The job's own pauses, for the records that the interceptor cannot stamp.
+    pub(super) inside: Switch,
     serial: u64,
     orphans: VecDeque<(Instant, Work)>,
     newest_joined_ns: i64,
@@ -63,9 +78,26 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    pub(super) fn new(origin: Origin, serial: u64) -> Self {
-        let orphans = VecDeque::new();
-        Self { origin: Arc::new(origin), unjoined: 0, serial, orphans, newest_joined_ns: 0, last_closed: [0; _] }
+    pub(super) fn new(origin: Origin, serial: u64, paused: bool) -> Self {
+        Self {
+            origin: Arc::new(origin),
+            unjoined: 0,
+            gpus: Gpus::default(),
+            inside: Switch::new(paused),
+            serial,
+            orphans: VecDeque::new(),
+            newest_joined_ns: 0,
+            last_closed: [0; _],
+        }
+    }
+
+    #[inline]
+    fn push<R: Row>(&self, row: &R, paused: bool, intake: &mut Intake) {
+        if paused { intake.filtered(R::TABLE) } else { intake.push(&self.origin, row) }
+    }
+
+    fn was_paused(&self, time_ns: i64, shared: &Shared) -> bool {
+        self.inside.paused_at(time_ns) || shared.outside.paused_at(time_ns)
     }
 
     #[inline]
@@ -93,11 +125,19 @@ impl Decoder {
             Record::NamePart(part) => names.add(&part),
             Record::Range(range) => {
                 self.last_closed[tid as u8 as usize] = range.start;
-                intake.push(&self.origin, &rows::range(&range, clock.span(range.start, range.end), tid, names));
+                let row = rows::range(&range, clock.span(range.start, range.end), tid, names);
+                if range.flags & (record::PAUSE | record::RESUME) != 0 {
+                    self.inside.set(range.flags & record::PAUSE != 0, row.start_ns);
+                }
+                self.push(&row, shared.is_paused(range.flags, row.start_ns), intake);
             }
             Record::SpanStart(start) => {
                 let row = rows::span(&start, clock.unix_ns(start.start), tid, names);
-                let whole = spans
+                if shared.is_paused(start.flags as u16, row.start_ns) {
+                    return intake.filtered(Table::Markers);
+                }
+                let whole = shared
+                    .spans
                     .start((self.serial, start.id), Started { origin: self.origin.clone(), row, tick: start.start });
                 write_spans(whole, shared, intake);
             }
@@ -105,8 +145,15 @@ impl Decoder {
             Record::Call(call) => self.call(&call, tid, shared, intake),
             Record::Kernel(kernel) => self.work(Work::Kernel(kernel, names.symbol(kernel.name)), true, shared, intake),
             Record::Transfer(transfer) => self.work(Work::Transfer(transfer), true, shared, intake),
-            Record::Allocation(allocation) => intake.push(&self.origin, &rows::allocation(&allocation)),
-            Record::Device(device) => intake.push(&self.origin, &rows::device(&device, names)),
+            Record::Allocation(allocation) => {
+                let row = rows::allocation(&allocation);
+                self.push(&row, self.was_paused(row.start_ns, shared), intake);
+            }
+            Record::Device(device) => {
+                let row = rows::device(&device, names);
+                self.gpus.name(device.device, row.uuid.clone().unwrap_or_default());
+                intake.push(&self.origin, &row);
+            }
             Record::ThreadName(thread) => {
                 intake.push(&self.origin, &Thread { name: names.get(thread.name), tid: thread.tid as i64 })
             }
@@ -121,8 +168,9 @@ impl Decoder {
     fn call(&mut self, call: &record::Call, tid: u32, shared: &mut Shared, intake: &mut Intake) {
         let ((start_ns, duration_ns), marker) =
             (shared.clock.span(call.start, call.end), shared.names.optional(call.marker));
+        let paused = shared.is_paused(call.flags as u16, start_ns);
         if call.flags & record::LAUNCH != 0 {
-            let launch = Launch { marker: marker.clone(), start_ns, tid, step: call.step };
+            let launch = Launch { marker: marker.clone(), start_ns, tid, step: call.step, paused };
             shared.launches.add((self.serial, call.correlation), launch);
         }
         if shared.keeps_calls {
@@ -136,26 +184,32 @@ impl Decoder {
                 marker,
                 step: rows::step(call.step),
             };
-            intake.push(&self.origin, &row);
+            self.push(&row, paused, intake);
         }
     }
 
     fn work(&mut self, work: Work, may_wait: bool, shared: &mut Shared, intake: &mut Intake) {
-        let (correlation, more) = match &work {
-            Work::Kernel(kernel, _) => (kernel.correlation, kernel.graph != 0),
-            Work::Transfer(transfer) => (transfer.correlation, true),
+        let (correlation, more, device, start) = match &work {
+            Work::Kernel(kernel, _) => (kernel.correlation, kernel.graph != 0, kernel.device, kernel.start),
+            Work::Transfer(transfer) => (transfer.correlation, true, transfer.device, transfer.start),
         };
+        self.gpus.use_device(device);
         let launch = shared.launches.find((self.serial, correlation), more);
         match &launch {
             Some(launch) => self.newest_joined_ns = self.newest_joined_ns.max(launch.start_ns),
             None if may_wait && self.orphans.len() < MAX_ORPHANS => {
                 return self.orphans.push_back((Instant::now(), work));
             }
-            None => self.unjoined += 1,
+            None => {}
         }
+        let paused = launch.as_ref().map_or_else(|| self.was_paused(start as i64, shared), |launch| launch.paused);
+        self.unjoined += i64::from(launch.is_none() && !paused);
         match work {
-            Work::Kernel(kernel, names) => intake.push(&self.origin, &rows::kernel(&kernel, names, launch)),
-            Work::Transfer(transfer) => intake.push(&self.origin, &rows::transfer(&transfer, launch)),
+            Work::Kernel(kernel, names) => {
+                shared.paused_kernels += u64::from(paused);
+                self.push(&rows::kernel(&kernel, names, launch), paused, intake);
+            }
+            Work::Transfer(transfer) => self.push(&rows::transfer(&transfer, launch), paused, intake),
         }
     }
 
@@ -166,28 +220,30 @@ impl Decoder {
         }
     }
 
-    /// Writes what the process leaves open. Returns how many of its launches lack their work, of those from `lag`
+    /// Writes what the process leaves open. Returns how many of its launches lack their work, of those from two flushes
     /// before the newest work that arrived; earlier ones were, for example, captured into a graph.
     pub(super) fn finish(
         &mut self,
-        open: Option<&Segment>,
-        lag: Duration,
+        segment: &Segment,
+        settings: &Settings,
         shared: &mut Shared,
         intake: &mut Intake,
     ) -> u64 {
         self.release_orphans(true, shared, intake);
-        for seat in open.into_iter().flat_map(Segment::used_seats) {
+        for seat in segment.used_seats() {
             let tid = seat.tid();
-            for range in seat.open_ranges().filter(|range| range.start != self.last_closed[tid as u8 as usize]) {
-                intake.push(
-                    &self.origin,
-                    &rows::range(&range, (shared.clock.unix_ns(range.start), 0), tid, &mut shared.names),
-                );
+            let is_wanted = |range: &record::Range| settings.markers || range.flags & record::IS_STEP != 0;
+            for range in
+                seat.open_ranges().filter(is_wanted).filter(|range| range.start != self.last_closed[tid as u8 as usize])
+            {
+                let row = rows::range(&range, (shared.clock.unix_ns(range.start), 0), tid, &mut shared.names);
+                self.push(&row, shared.is_paused(range.flags, row.start_ns), intake);
             }
         }
         shared.spans.forget(self.serial).iter().for_each(|span| intake.push(&span.origin, &span.row));
-        let since_ns = self.newest_joined_ns - lag.as_nanos() as i64;
-        shared.launches.forget(self.serial).iter().filter(|launch| launch.start_ns > since_ns).count() as u64
+        let since_ns = self.newest_joined_ns - 2_000_000 * settings.flush_ms as i64;
+        shared.launches.forget(self.serial).iter().filter(|launch| launch.start_ns > since_ns && !launch.paused).count()
+            as u64
     }
 }
 

@@ -17,6 +17,7 @@ pub(super) struct Launch {
     pub(super) start_ns: i64,
     pub(super) tid: u32,
     pub(super) step: u32,
+    pub(super) paused: bool,
 }
 
 pub(super) struct Launches {

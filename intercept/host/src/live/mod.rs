@@ -2,27 +2,34 @@
 
 mod clock;
 mod decode;
+mod gpus;
 mod join;
 mod names;
+mod pauses;
 mod process;
+mod readings;
 mod rows;
 mod socket;
 mod spans;
 
+use std::os::fd::AsFd;
 use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use gputap_config::{Capture, Trace};
+use gputap_config::{Capture, PauseCalls, Trace};
 use gputap_core::Run;
-use gputap_core::internal::{Intake, Origin, Source};
+use gputap_core::internal::{Intake, Metric, Origin, Source, unix_now_ns};
 use gputap_ring::{Settings, Ticks};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 
+use crate::control::{Order, Server};
 use decode::Shared;
+use pauses::Outside;
 use process::{End, Process};
+use readings::Readings;
 use socket::Socket;
 
 /// Writers never wake the reader, which would cost them a system call, so it looks this often.
@@ -39,6 +46,8 @@ pub struct Seen {
     pub processes: u64,
     /// Kernels and copies that found no launch.
     pub unjoined: u64,
+    /// Kernels that were launched during a pause.
+    pub paused: u64,
 }
 
 /// Tells the source that the command has ended, and holds what the source saw once it has ended too.
@@ -64,6 +73,12 @@ impl Ending {
 pub struct Live {
     settings: Settings,
     socket: Socket,
+    control: Server,
+    /// The last order from another terminal.
+    order: Option<Order>,
+    /// Whether the last mark that the processes were given is that of a pause.
+    marked_paused: bool,
+    readings: Option<Readings>,
     own: Origin,
     shared: Shared,
     processes: Vec<Process>,
@@ -88,13 +103,21 @@ impl Live {
             allocations: has(Trace::Allocation),
             markers: has(Trace::Marker),
             api: has(Trace::Api),
+            starts_paused: capture.selected_regions,
+            obeys_pauses: capture.pause_calls != PauseCalls::Ignore && capture.collection_period.is_empty(),
+            nests_pauses: capture.pause_calls == PauseCalls::Nest,
             ticks: Ticks::best(),
             step_marker: capture.step_marker.clone(),
         };
+        let outside = Outside::new(capture.collection_period.clone(), unix_now_ns());
         Ok(Self {
             socket: Socket::bind(&settings.socket).context("cannot make a socket for the job to connect to")?,
+            control: Server::bind(run).context("cannot make a socket for `gputap pause` to connect to")?,
+            order: None,
+            marked_paused: false,
+            readings: capture.device_readings.then(|| Readings::start(capture.read_every.0)).transpose()?,
             own: run.origin().clone(),
-            shared: Shared::new(settings.ticks, has(Trace::Launch) || has(Trace::Api)),
+            shared: Shared::new(settings.ticks, has(Trace::Launch) || has(Trace::Api), outside),
             settings,
             processes: Vec::new(),
             command_pid: None,
@@ -116,19 +139,23 @@ impl Live {
         self.command_pid = pid;
     }
 
-    /// Waits a little if `idle`. Returns whether anyone is connecting, and for each process whether it is dead.
-    fn poll(&self, idle: bool) -> (bool, Vec<bool>) {
+    /// Waits a little if `idle`. Returns whether a process is connecting and whether an order is, and for each
+    /// process whether it is dead.
+    fn poll(&self, idle: bool) -> ([bool; 2], Vec<bool>) {
         let pidfds = self
             .processes
             .iter()
             .filter_map(|process| process.pidfd.as_ref())
             .map(|pidfd| PollFd::new(pidfd, PollFlags::IN));
-        let mut watched: Vec<_> =
-            [PollFd::from_borrowed_fd(self.socket.as_fd(), PollFlags::IN)].into_iter().chain(pidfds).collect();
+        let mut watched: Vec<_> = [self.socket.as_fd(), self.control.0.as_fd()]
+            .map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN))
+            .into_iter()
+            .chain(pidfds)
+            .collect();
         // A signal only cuts the wait short.
         let _ = rustix::event::poll(&mut watched, Some(&if idle { IDLE_WAIT } else { Timespec::default() }));
         let mut ready = watched.iter().map(|watched| !watched.revents().is_empty());
-        let knocked = ready.next() == Some(true);
+        let knocked = [(); 2].map(|()| ready.next() == Some(true));
         let dead =
             |process: &Process| if process.pidfd.is_some() { ready.next() == Some(true) } else { process.seems_dead() };
         (knocked, self.processes.iter().map(dead).collect())
@@ -142,9 +169,52 @@ impl Live {
                         self.finish(index, End::Exec, intake);
                     }
                     self.seen.processes += 1;
-                    self.processes.push(Process::new(arrival, &self.own, self.seen.processes));
+                    let mut process =
+                        Process::new(arrival, &self.own, self.seen.processes, self.settings.starts_paused);
+                    if self.order == Some(Order::Resume) {
+                        process.resume();
+                    }
+                    if self.marked_paused {
+                        process.mark(true, intake);
+                    }
+                    self.processes.push(process);
                 }
                 Err(cause) => self.shared.notice(format!("a process is not recorded: {cause}").into()),
+            }
+        }
+    }
+
+    /// Only between sweeps, so that no record from after an order is judged without it.
+    fn steer(&mut self, ordered: bool, intake: &mut Intake) {
+        let mut woken = false;
+        let obey = |order| {
+            self.order = Some(order);
+            self.shared.outside.switch.set(order == Order::Pause, unix_now_ns());
+            woken = order == Order::Resume;
+            self.processes.iter_mut().filter(|_| woken).for_each(Process::resume);
+        };
+        if ordered && let Err(error) = self.control.serve(obey) {
+            tracing::debug!("an order was not served: {error}");
+        }
+        let paused = self.shared.outside.paused_at(unix_now_ns());
+        if std::mem::replace(&mut self.marked_paused, paused) != paused || (woken && !paused) {
+            self.processes.iter().for_each(|process| process.mark(paused, intake));
+        }
+    }
+
+    /// A GPU's readings go to the first process that uses it.
+    fn take_readings(&mut self, intake: &mut Intake) {
+        let Some(readings) = &self.readings else { return };
+        self.processes
+            .iter_mut()
+            .flat_map(|process| process.decoder.gpus.fresh.drain(..))
+            .for_each(|uuid| readings.watch(uuid));
+        for round in readings.rounds.try_iter() {
+            for reading in round.map_err(|cause| self.shared.notice(cause.into())).into_iter().flatten() {
+                let number = |process: &Process| process.decoder.gpus.number_of(reading.uuid.as_ref()?);
+                if let Some(process) = self.processes.iter().find(|process| number(process).is_some()) {
+                    intake.push(&process.decoder.origin, &Metric { device: number(process), ..reading.clone() });
+                }
             }
         }
     }
@@ -189,9 +259,10 @@ impl Source for Live {
         loop {
             // Noted first, so that whoever connected before the command ended is still admitted below.
             ended = ended.or_else(|| self.ending.command.get().map(|_| Instant::now()));
-            let (knocked, dead) = self.poll(idle);
+            let ([knocked, ordered], dead) = self.poll(idle);
             self.bury(&dead, intake);
             self.admit(knocked, intake);
+            self.steer(ordered, intake);
             // Late processes get the grace too, but a stream of them cannot keep gputap waiting.
             let quiet = |when: Instant| !knocked && (self.processes.is_empty() || when.elapsed() > GRACE);
             if ended.is_some_and(|when| quiet(when) || when.elapsed() > 2 * GRACE) {
@@ -200,6 +271,7 @@ impl Source for Live {
             let words = self.processes.iter_mut().map(|process| process.read(false, &mut self.shared, intake)).max();
             idle = words.unwrap_or(0) < self.settings.lane_words as u64 / 16;
             self.bound_names();
+            self.take_readings(intake);
             if flushed.elapsed() > FLUSH_EVERY {
                 intake.flush();
                 flushed = Instant::now();
@@ -208,7 +280,7 @@ impl Source for Live {
         while !self.processes.is_empty() {
             self.finish(0, End::Running, intake);
         }
-        self.ending.seen.get_or_init(|| self.seen);
+        self.ending.seen.get_or_init(|| Seen { paused: self.shared.paused_kernels, ..self.seen });
         Ok(())
     }
 }

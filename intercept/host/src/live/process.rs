@@ -3,9 +3,10 @@
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
-use gputap_core::internal::{self, Cause, Intake, Origin, text, unix_now_ns};
+use gputap_core::internal::{self, Cause, Intake, Marker, Origin, text, unix_now_ns};
 use gputap_ring::{Hello, LANES, Reader, Segment, Settings};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags};
@@ -31,12 +32,12 @@ pub(super) struct Process {
     pub(super) segment: Segment,
     hello: Hello,
     readers: Box<[Reader; LANES + 1]>,
-    decoder: Decoder,
+    pub(super) decoder: Decoder,
     connected: (i64, Instant),
 }
 
 impl Process {
-    pub(super) fn new(Arrival { pid, hello, segment }: Arrival, own: &Origin, serial: u64) -> Self {
+    pub(super) fn new(Arrival { pid, hello, segment }: Arrival, own: &Origin, serial: u64, paused: bool) -> Self {
         let origin = Origin { pid: pid.as_raw_pid().into(), rank: hello.rank, ..own.clone() };
         Self {
             pid,
@@ -44,9 +45,23 @@ impl Process {
             segment,
             hello,
             readers: Box::new(std::array::from_fn(|_| Reader::default())),
-            decoder: Decoder::new(origin, serial),
+            decoder: Decoder::new(origin, serial, paused),
             connected: (unix_now_ns(), Instant::now()),
         }
+    }
+
+    /// Ends a pause that the process began itself, or began in.
+    pub(super) fn resume(&mut self) {
+        self.segment.resumes().fetch_max(1, Relaxed);
+        self.decoder.inside.set(false, unix_now_ns());
+    }
+
+    /// Marks a pause or a resume that came from outside.
+    pub(super) fn mark(&self, paused: bool, intake: &mut Intake) {
+        let (name, kind) =
+            if paused { (text!("gputap pause"), text!("pause")) } else { (text!("gputap resume"), text!("resume")) };
+        let mark = Marker { name, kind, start_ns: unix_now_ns(), duration_ns: Some(0), ..Marker::default() };
+        intake.push(&self.decoder.origin, &mark);
     }
 
     /// For a process with no pidfd to say so.
@@ -76,8 +91,7 @@ impl Process {
         }
         self.segment.close();
         self.read(!matches!(end, End::Running), shared, intake);
-        let lag = 2 * Duration::from_millis(settings.flush_ms);
-        let undelivered = self.decoder.finish(settings.markers.then_some(&self.segment), lag, shared, intake);
+        let undelivered = self.decoder.finish(&self.segment, settings, shared, intake);
         let (origin, in_order) = (&self.decoder.origin, self.segment.has_exited());
         if !in_order && settings.kernels {
             let reason = text!("the vendor's library still held the work of these launches");

@@ -71,6 +71,7 @@ pub(super) fn kernel(record: &record::Kernel, (mangled, name): (Text, Text), lau
         registers: Some(record.registers.into()),
         shared_bytes: Some(record.shared_bytes.into()),
         scratch_bytes: Some(record.scratch_bytes.into()),
+        original_name: None,
     })
 }
 
@@ -140,7 +141,12 @@ pub(super) fn range(
         name: names.get(record.name),
         start_ns,
         duration_ns: (record.flags & record::UNFINISHED == 0).then_some(duration_ns),
-        kind: if record.flags & record::MARK == 0 { text!("range") } else { text!("mark") },
+        kind: match record.flags {
+            flags if flags & record::MARK == 0 => text!("range"),
+            flags if flags & record::PAUSE != 0 => text!("pause"),
+            flags if flags & record::RESUME != 0 => text!("resume"),
+            _ => text!("mark"),
+        },
         domain: names.optional(record.domain),
         tid: Some(tid.into()),
         depth: Some(record.depth.into()),

@@ -1,0 +1,13 @@
+//! The built-in stages. Each is made from its config table by a function that a registry can hold.
+
+mod aggregate;
+mod filter;
+mod rename;
+mod stepper;
+#[cfg(test)]
+mod tests;
+
+pub use aggregate::aggregate;
+pub use filter::filter;
+pub use rename::rename;
+pub use stepper::Stepper;

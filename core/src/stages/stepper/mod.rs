@@ -1,0 +1,162 @@
+//! Finds the steps, ahead of every other stage, and makes a row of `steps` for each.
+//!
+//! A process that opens step ranges comes with its steps numbered. For any other, the optimizer's kernels say where
+//! a step ends. Those come late and out of order, so such a process's rows are held back until they have all come.
+
+mod timeline;
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use foldhash::HashMap;
+use gputap_config::Pattern;
+
+use crate::table::declarations::{Marker, Step};
+use crate::table::{Origin, batches, text};
+use crate::{Batch, Emitter, Run, Stage, Table};
+use timeline::{Event, Kind, Moment, Timeline};
+
+/// About 400,000 launches. With more waiting, the oldest are numbered by what is known.
+const LIVE_BYTES: usize = 128 << 20;
+/// A recording comes nearly in order.
+const RECORDING_BYTES: usize = 16 << 20;
+
+/// The stage.
+pub struct Stepper {
+    optimizer: Pattern,
+    lag: Option<Duration>,
+    /// Batches in the order of their arrival, each with its time if it has to wait.
+    held: VecDeque<(Option<Instant>, Batch)>,
+    held_bytes: usize,
+    /// `None` for a process that opens step ranges.
+    processes: HashMap<Origin, Option<Timeline>>,
+}
+
+/// Each row's place in the order of launching.
+fn moments(batch: &Batch) -> Vec<Moment> {
+    let times =
+        batch.column::<i64>("start_ns").into_iter().map(Option::unwrap_or_default).zip(batch.column("launch_ns"));
+    times
+        .map(|(start_ns, launch_ns)| launch_ns.map_or((start_ns, i64::MIN), |launch_ns| (launch_ns, start_ns)))
+        .collect()
+}
+
+fn is_numbered(table: Table) -> bool {
+    table.is_detail() && table.has("step")
+}
+
+impl Stepper {
+    /// `optimizer` matches the names of the optimizer's kernels.
+    pub fn new(optimizer: Pattern, run: &Run) -> Self {
+        Self { optimizer, lag: run.lag(), held: VecDeque::new(), held_bytes: 0, processes: HashMap::default() }
+    }
+
+    /// What the batch's rows mean for a timeline.
+    fn events(&self, batch: &Batch) -> Vec<Option<Event>> {
+        let kinds = match batch.table() {
+            Table::Kernels => {
+                // A recording may have been renamed.
+                let [original, present] = ["original_name", "name"]
+                    .map(|column| batch.derive(column, |name| self.optimizer.0.is_match(name)));
+                let kind = |matches| Some(if matches == Some(true) { Kind::Optimizer } else { Kind::Work });
+                original.into_iter().zip(present).map(|(original, present)| kind(original.or(present))).collect()
+            }
+            _ => batch
+                .derive("kind", |kind| kind == "resume")
+                .into_iter()
+                .map(|is| is?.then_some(Kind::Resume))
+                .collect::<Vec<_>>(),
+        };
+        let (starts, durations, tids) = (batch.column("start_ns"), batch.column("duration_ns"), batch.column("tid"));
+        let event = |(row, (kind, moment)): (usize, (Option<Kind>, _))| {
+            let start_ns: i64 = starts[row]?;
+            Some(Event {
+                kind: kind?,
+                moment,
+                start_ns,
+                end_ns: start_ns.saturating_add(durations[row].unwrap_or(0)),
+                tid: tids[row],
+            })
+        };
+        kinds.into_iter().zip(moments(batch)).enumerate().map(event).collect()
+    }
+
+    /// Takes note of a batch, and says whether it must wait.
+    fn learn(&mut self, batch: &Batch) -> bool {
+        let (table, steps, mut events, mut waits) = (batch.table(), batch.column::<i64>("step"), None, false);
+        for (origin, rows) in batch.by_origin() {
+            if table == Table::Processes {
+                self.processes.get_mut(&origin).into_iter().flatten().for_each(Timeline::end);
+            } else if rows.iter().any(|&row| steps[row].is_some()) {
+                self.processes.insert(origin, None);
+            } else if self.processes.get(&origin).map_or(table != Table::Markers, Option::is_some) {
+                let events: &Vec<_> = events.get_or_insert_with(|| self.events(batch));
+                let timeline = self.processes.entry(origin).or_default().get_or_insert_default();
+                timeline.learn(rows.iter().filter_map(|&row| events[row]));
+                waits = true;
+            }
+        }
+        waits
+    }
+
+    fn number(&mut self, mut batch: Batch, out: &mut Emitter) -> Result<()> {
+        let mut found = Vec::new();
+        if batch.table() == Table::Processes {
+            batch.by_origin().iter().for_each(|(origin, _)| _ = self.processes.remove(origin));
+        } else if is_numbered(batch.table()) && self.processes.values().any(Option::is_some) {
+            let (mut steps, moments) = (batch.column::<i64>("step"), moments(&batch));
+            for (origin, rows) in batch.by_origin() {
+                let Some(Some(timeline)) = self.processes.get_mut(&origin) else { continue };
+                let until = rows.iter().map(|&row| moments[row]).max().unwrap_or_default();
+                found.extend(timeline.settle(until).into_iter().map(|step| (origin.clone(), step)));
+                rows.into_iter().for_each(|row| steps[row] = timeline.step_at(moments[row]));
+            }
+            batch = batch.with_column("step", steps)?;
+        }
+        if batch.table() == Table::Markers {
+            let ranges = batch.filter(batch.column("is_step").into_iter().map(|is_step| is_step == Some(true)))?;
+            found.extend(ranges.rows().filter_map(|(origin, Marker { name, start_ns, duration_ns, step, .. })| {
+                Some((
+                    origin,
+                    Step { name, start_ns, duration_ns, step: step?, rule: text!("marker"), ..Step::default() },
+                ))
+            }));
+        }
+        out.pass(batch);
+        batches(found.iter().map(|(origin, step)| (origin, step.clone())))
+            .into_iter()
+            .for_each(|steps| out.create(steps));
+        Ok(())
+    }
+
+    fn release(&mut self, all: bool, out: &mut Emitter) -> Result<()> {
+        let (lag, budget) = (self.lag, if self.lag.is_some() { LIVE_BYTES } else { RECORDING_BYTES });
+        let is_due = |since: Option<Instant>| since.is_none_or(|since| lag.is_some_and(|lag| since.elapsed() >= lag));
+        while let Some((_, batch)) =
+            self.held.pop_front_if(|(since, _)| all || self.held_bytes > budget || is_due(*since))
+        {
+            self.held_bytes -= batch.bytes();
+            self.number(batch, out)?;
+        }
+        Ok(())
+    }
+}
+
+impl Stage for Stepper {
+    fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
+        let waits = (is_numbered(batch.table()) || batch.table() == Table::Processes) && self.learn(&batch);
+        self.held_bytes += batch.bytes();
+        self.held.push_back((waits.then(Instant::now), batch));
+        self.release(false, out)
+    }
+
+    fn tick(&mut self, out: &mut Emitter) -> Result<()> {
+        self.release(false, out)
+    }
+
+    fn finish(&mut self, out: &mut Emitter) -> Result<()> {
+        self.processes.values_mut().flatten().for_each(Timeline::end);
+        self.release(true, out)
+    }
+}

@@ -1,0 +1,30 @@
+# An OpenTelemetry Collector between gputap and the back ends: otelcol --config examples/collector.yaml
+# Prometheus must take OTLP (--web.enable-otlp-receiver) and native histograms.
+
+receivers:
+  otlp:
+    protocols:
+      http:
+        endpoint: localhost:4318
+      grpc:
+        endpoint: localhost:4317
+
+processors:
+  batch: {}
+
+exporters:
+  otlphttp/prometheus:
+    endpoint: ${env:PROMETHEUS_URL}/api/v1/otlp
+  otlphttp/traces:
+    endpoint: ${env:TRACES_URL}
+
+service:
+  pipelines:
+    metrics:
+      receivers: [otlp]
+      processors: [batch]
+      exporters: [otlphttp/prometheus]
+    traces:
+      receivers: [otlp]
+      processors: [batch]
+      exporters: [otlphttp/traces]

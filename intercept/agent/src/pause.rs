@@ -1,0 +1,56 @@
+//! The job's own calls to pause and resume the capture. They hold for the whole process.
+//!
+//! The vendor's library goes on delivering. What begins during a pause is stamped, and gputap leaves it out.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use gputap_ring::record::{Kind, PAUSE, PAUSED, RESUME};
+
+use crate::name::Name;
+use crate::thread::{self, Thread};
+
+impl Thread {
+    /// The flag for what begins now.
+    #[inline]
+    pub(crate) fn paused(&self) -> u16 {
+        if self.session.segment.resumes().load(Relaxed) == 0 { PAUSED } else { 0 }
+    }
+
+    /// Follows a call of this name, and marks it.
+    pub(crate) fn steer(&mut self, resume: bool, call: &[u8]) {
+        let (settings, mut flags) = (&self.session.settings, 0);
+        if settings.obeys_pauses {
+            let next = |resumes: u64| match (settings.nests_pauses, resume) {
+                (true, true) => resumes.saturating_add(1),
+                (true, false) => resumes.saturating_sub(1),
+                (false, _) => resume.into(),
+            };
+            let (Ok(before) | Err(before)) =
+                self.session.segment.resumes().fetch_update(Relaxed, Relaxed, |now| Some(next(now)));
+            flags = match (resume, next(before)) {
+                (true, _) => RESUME,
+                (false, 0) => PAUSE,
+                (false, _) => 0,
+            };
+        }
+        self.write_mark(Name::default(), Name::new(call), flags);
+    }
+}
+
+fn roctx(resume: bool, call: &[u8]) -> i32 {
+    thread::with(Some(Kind::Range), |thread| thread.steer(resume, call));
+    0
+}
+
+/// ROCTx's function, for a job that has this library preloaded or looks the name up in it. As with rocprofv3, the
+/// thread's id is ignored.
+#[unsafe(no_mangle)]
+extern "C" fn roctxProfilerPause(_: u64) -> i32 {
+    roctx(false, b"roctxProfilerPause")
+}
+
+/// Likewise.
+#[unsafe(no_mangle)]
+extern "C" fn roctxProfilerResume(_: u64) -> i32 {
+    roctx(true, b"roctxProfilerResume")
+}

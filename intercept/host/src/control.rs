@@ -1,0 +1,122 @@
+//! How `gputap pause` reaches a running capture: one line each way, over an abstract socket, for the same user or root.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use gputap_core::Run;
+
+const PREFIX: &str = "gputap-control/";
+/// A client writes as soon as it has connected, and the rings are not read meanwhile.
+const REQUEST_TIMEOUT: Duration = Duration::from_millis(200);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+const DONE: &str = "done";
+
+/// What a running capture can be told.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    /// Leave out what is launched from now on.
+    Pause,
+    /// Record again.
+    Resume,
+}
+
+impl Order {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Pause => "pause",
+            Self::Resume => "resume",
+        }
+    }
+}
+
+/// The job's id is in the socket's name, so that captures can be told apart without a word to any of them.
+fn job_key(job: &str) -> String {
+    use std::hash::BuildHasher;
+    format!("{:016x}", foldhash::quality::FixedState::default().hash_one(job))
+}
+
+fn read_line(stream: &UnixStream, timeout: Duration) -> io::Result<String> {
+    let mut line = String::new();
+    stream.set_read_timeout(Some(timeout))?;
+    BufReader::new(stream.take(100)).read_line(&mut line)?;
+    Ok(line.trim_end().to_owned())
+}
+
+/// The capture's end.
+pub(crate) struct Server(pub(crate) UnixListener);
+
+impl Server {
+    pub(crate) fn bind(run: &Run) -> io::Result<Self> {
+        let (uid, pid) = (rustix::process::geteuid().as_raw(), std::process::id());
+        let name = format!("{PREFIX}{uid}/{pid}/{}/{}", job_key(run.job()), run.id());
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self(listener))
+    }
+
+    /// Serves one client. It gets its answer once `obey` has returned.
+    pub(crate) fn serve(&self, obey: impl FnOnce(Order)) -> io::Result<()> {
+        let (mut stream, _) = self.0.accept()?;
+        let uid = rustix::net::sockopt::socket_peercred(&stream)?.uid;
+        if uid != rustix::process::geteuid() && !uid.is_root() {
+            return Ok(());
+        }
+        let word = read_line(&stream, REQUEST_TIMEOUT)?;
+        let order = [Order::Pause, Order::Resume].into_iter().find(|order| order.word() == word);
+        writeln!(stream, "{}", order.map(obey).map_or("it does not know this order", |()| DONE))
+    }
+}
+
+/// A running capture.
+pub struct Capture {
+    /// The pid of its gputap.
+    pub pid: u32,
+    /// The id of its run.
+    pub run: String,
+    job_key: String,
+    socket: String,
+}
+
+impl Capture {
+    /// This user's captures in this network namespace.
+    pub fn all() -> Result<Vec<Self>> {
+        let sockets = std::fs::read("/proc/net/unix").context("cannot list the sockets in /proc/net/unix")?;
+        let prefix = format!("{PREFIX}{}/", rustix::process::geteuid().as_raw());
+        let capture = |line: &str| {
+            let socket = line.split_once(" @")?.1;
+            let [pid, job_key, run] = socket.strip_prefix(&prefix)?.split('/').collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            Some(Self { pid: pid.parse().ok()?, run: run.into(), job_key: job_key.into(), socket: socket.into() })
+        };
+        let mut all: Vec<_> = String::from_utf8_lossy(&sockets).lines().filter_map(capture).collect();
+        all.sort_by(|a, b| a.socket.cmp(&b.socket));
+        all.dedup_by(|a, b| a.socket == b.socket);
+        Ok(all)
+    }
+
+    /// Whether it is of this job.
+    pub fn is_of(&self, job: &str) -> bool {
+        self.job_key == job_key(job)
+    }
+
+    /// Whether both are of one job.
+    pub fn shares_job_with(&self, other: &Self) -> bool {
+        self.job_key == other.job_key
+    }
+
+    /// Returns once the order holds.
+    pub fn tell(&self, order: Order) -> Result<()> {
+        let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.socket)?)?;
+        let owner = rustix::net::sockopt::socket_peercred(&stream)?.uid;
+        ensure!(owner == rustix::process::geteuid(), "its socket is another user's");
+        writeln!(stream, "{}", order.word())?;
+        let reply =
+            read_line(&stream, REPLY_TIMEOUT).context("it did not answer; it may be stopped, or waiting for a sink")?;
+        ensure!(reply == DONE, "it answered `{}`", reply.escape_debug());
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! Rows into cumulative metrics. Every export holds everything so far, so one that fails costs nothing for good.
+
+mod points;
+mod rank;
+mod top;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use gputap_core::internal::{Histogram, KernelStat, Loss, Origin, Text, unix_now_ns};
+use gputap_core::{Batch, Receipt, Table};
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use opentelemetry_proto::tonic::metrics::v1::{ResourceMetrics, ScopeMetrics};
+use prost::Message;
+use tokio::task::JoinSet;
+
+use super::client::Request;
+use super::courier::Courier;
+use super::receipts::Receipts;
+use super::resource::{Resources, scope, short};
+use points::Covered;
+use rank::Rank;
+
+/// More than one host runs. A recording may have more.
+const MAX_RANKS: usize = 1024;
+/// Receivers take 4 MiB.
+const MAX_REQUEST_BYTES: usize = 3 << 20;
+
+pub(super) struct Metrics {
+    courier: Arc<Courier>,
+    resources: Resources,
+    interval: Duration,
+    start_ns: i64,
+    ranks: BTreeMap<(Text, i32), Rank>,
+    /// Rows that no export has held yet, and those of the export that is under way.
+    unsent: Receipts,
+    sent: Receipts,
+    /// At most one export. It gives the number of rejected data points.
+    export: JoinSet<Result<u64>>,
+    exported: Instant,
+}
+
+impl Metrics {
+    pub(super) fn new(courier: Arc<Courier>, resources: Resources, interval: Duration) -> Self {
+        let (ranks, unsent, sent, export) = Default::default();
+        Self {
+            courier,
+            resources,
+            interval,
+            start_ns: unix_now_ns(),
+            ranks,
+            unsent,
+            sent,
+            export,
+            exported: Instant::now(),
+        }
+    }
+
+    fn rank(&mut self, origin: Origin) -> Option<&mut Rank> {
+        let key = (origin.job.clone(), origin.rank);
+        let fits = self.ranks.len() < MAX_RANKS || self.ranks.contains_key(&key);
+        fits.then(|| self.ranks.entry(key).or_insert_with(|| Rank::new(origin)))
+    }
+
+    /// Counts a batch's rows, and returns how many of them went into a series.
+    pub(super) fn add(&mut self, batch: &Batch) -> u64 {
+        let table = batch.table();
+        let kernels = |rank: &'_ mut Rank| *rank.kernels_from.get_or_insert(table) == table;
+        let used = match table {
+            Table::Kernels => {
+                let (names, durations, mut used) = (batch.derive("name", short), batch.column("duration_ns"), 0);
+                for (origin, rows) in batch.by_origin() {
+                    let Some(rank) = self.rank(origin).and_then(|rank| kernels(rank).then_some(rank)) else { continue };
+                    let calls = rows.into_iter().filter_map(|row| names[row].clone().zip(durations[row]));
+                    used += calls.map(|(name, duration_ns)| rank.kernels.calls_of(name).add(duration_ns)).count();
+                }
+                used
+            }
+            Table::KernelStats => {
+                let add = |(origin, row): (Origin, KernelStat)| {
+                    let rank = self.rank(origin)?;
+                    kernels(rank).then(|| rank.kernels.calls_of(short(&row.name)).merge(&Histogram::of_row(&row)))
+                };
+                batch.rows().filter_map(add).count()
+            }
+            Table::Steps => {
+                batch.rows().filter_map(|(origin, step)| self.rank(origin).map(|rank| rank.add_step(&step))).count()
+            }
+            Table::Metrics => {
+                batch.rows().filter_map(|(origin, row)| self.rank(origin)?.add_reading(row).then_some(())).count()
+            }
+            Table::Losses => batch.rows().filter_map(|(origin, loss)| self.add_loss(origin, &loss)).count(),
+            _ => 0,
+        };
+        used as u64
+    }
+
+    fn add_loss(&mut self, origin: Origin, loss: &Loss) -> Option<()> {
+        // gputap itself is rank 0 on every host of a torchrun job, so its own losses go to a rank that it has.
+        let is_own = origin == *self.resources.run.origin() && !self.ranks.is_empty();
+        let rank = if is_own { self.ranks.values_mut().next() } else { self.rank(origin) };
+        rank.map(|rank| rank.add_loss(&loss.place, loss.count))
+    }
+
+    /// Takes the receipt for rows that were added. They are written once an export with them has arrived.
+    pub(super) fn hold(&mut self, receipt: Receipt) {
+        self.unsent.add(receipt);
+    }
+
+    fn start_export(&mut self) {
+        let covered = Covered { start_ns: self.start_ns, end_ns: unix_now_ns() };
+        let mut requests = vec![ExportMetricsServiceRequest::default()];
+        for rank in self.ranks.values_mut() {
+            let scope_metrics =
+                vec![ScopeMetrics { scope: scope(), metrics: rank.export(covered), ..Default::default() }];
+            let of_rank =
+                ResourceMetrics { resource: self.resources.of(&rank.origin), scope_metrics, ..Default::default() };
+            match requests
+                .last_mut()
+                .filter(|request| request.encoded_len() + of_rank.encoded_len() < MAX_REQUEST_BYTES)
+            {
+                Some(request) => request.resource_metrics.push(of_rank),
+                None => requests.push(ExportMetricsServiceRequest { resource_metrics: vec![of_rank] }),
+            }
+        }
+        self.sent.extend(std::mem::take(&mut self.unsent));
+        self.exported = Instant::now();
+        let courier = self.courier.clone();
+        // This drops an export that is still being retried: the new one holds all that it did.
+        self.export = JoinSet::new();
+        self.export.spawn(async move {
+            let mut rejected = 0_u64;
+            for request in requests {
+                rejected = rejected.saturating_add(courier.deliver(&Request::Metrics(request)).await?);
+            }
+            Ok(rejected)
+        });
+    }
+
+    fn settle(&mut self, outcome: Result<u64>) -> Result<()> {
+        let rejected = outcome?;
+        std::mem::take(&mut self.sent).written_as_metrics(rejected);
+        self.ranks.values_mut().for_each(|rank| rank.kernels.delivered());
+        Ok(())
+    }
+
+    pub(super) fn tick(&mut self) -> Result<()> {
+        let outcome = self.export.try_join_next().map_or(Ok(()), |outcome| self.settle(outcome?));
+        if self.export.is_empty() && self.exported.elapsed() >= self.interval && !self.ranks.is_empty() {
+            self.start_export();
+        }
+        outcome
+    }
+
+    pub(super) async fn flush(&mut self, again: bool) -> Result<()> {
+        if self.ranks.is_empty() || (again && self.unsent.is_empty()) {
+            return Ok(());
+        }
+        self.start_export();
+        let Some(outcome) = self.export.join_next().await else { return Ok(()) };
+        self.settle(outcome?)
+    }
+
+    pub(super) fn give_up(&mut self) {
+        self.export = JoinSet::new();
+        [&mut self.sent, &mut self.unsent]
+            .into_iter()
+            .for_each(|receipts| std::mem::take(receipts).lost(super::UNDELIVERED));
+    }
+}

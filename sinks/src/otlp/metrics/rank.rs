@@ -1,0 +1,114 @@
+//! All the series of one rank.
+
+use std::collections::BTreeMap;
+
+use gputap_core::Table;
+use gputap_core::internal::{self, Histogram, Origin, Step, Text};
+use opentelemetry_proto::tonic::metrics::v1::Metric;
+use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value::{AsDouble, AsInt};
+
+use super::points::{About, Covered, Kind, histograms, numbers};
+use super::top::TopKernels;
+use crate::otlp::resource::text;
+
+/// Over a whole run, and not only at one time.
+const MAX_SERIES: usize = 100;
+const PLACES: [&str; 5] = ["job", "ring", "stage", "sink", "other"];
+/// Those of steps and of losses.
+const FIXED_SERIES: usize = 3 + PLACES.len();
+
+const KERNEL_DURATION: About = ("gputap.kernel.duration", "s", "How long kernels ran on the GPU");
+const STEP_DURATION: About = ("gputap.step.duration", "s", "The wall time of training steps");
+const BUSY_TIME: About = ("gputap.gpu.busy.time", "s", "How long the steps' kernels and copies kept a GPU busy");
+const BUSY_SHARE: About = ("gputap.gpu.busy", "1", "That time over the wall time, in the latest steps");
+const LOSSES: About = ("gputap.losses", "{record}", "Records that gputap lost");
+/// By their names in the `metrics` table.
+const READINGS: [(&str, Kind, About); 7] = [
+    ("gpu_utilization_ratio", Kind::Gauge, ("hw.gpu.utilization", "1", "The share of time in which a kernel ran")),
+    ("memory_used_bytes", Kind::UpDownCounter, ("hw.gpu.memory.usage", "By", "GPU memory in use")),
+    ("memory_total_bytes", Kind::UpDownCounter, ("hw.gpu.memory.limit", "By", "The size of the GPU's memory")),
+    ("power_watts", Kind::Gauge, ("hw.power", "W", "The power that the GPU draws")),
+    ("temperature_celsius", Kind::Gauge, ("hw.temperature", "Cel", "The GPU's temperature")),
+    ("compute_clock_hertz", Kind::Gauge, ("gputap.gpu.clock", "Hz", "The clock of the GPU's multiprocessors")),
+    (
+        "throttle_reasons",
+        Kind::Gauge,
+        ("gputap.gpu.throttle.reasons", "{flags}", "Why the clock is held down; 0 if it is not"),
+    ),
+];
+
+pub(super) struct Rank {
+    pub(super) origin: Origin,
+    pub(super) kernels: TopKernels,
+    /// `kernels` or `kernel_stats`, whichever came first. Raw rows precede their aggregates wherever both come.
+    pub(super) kernels_from: Option<Table>,
+    steps: Histogram,
+    busy_ns: i64,
+    /// The wall time and the busy time at the last export that had new steps, and the share then.
+    exported: (i64, i64, Option<f64>),
+    /// By the place in `READINGS` and the GPU: the time and the value.
+    readings: BTreeMap<(usize, Text), (i64, f64)>,
+    losses: [i64; PLACES.len()],
+}
+
+impl Rank {
+    pub(super) fn new(origin: Origin) -> Self {
+        let (kernels, steps, exported, readings, losses) = Default::default();
+        Self { origin, kernels, kernels_from: None, steps, busy_ns: 0, exported, readings, losses }
+    }
+
+    fn room(&self) -> usize {
+        MAX_SERIES.saturating_sub(FIXED_SERIES + self.kernels.len() + self.readings.len())
+    }
+
+    pub(super) fn add_step(&mut self, step: &Step) {
+        step.duration_ns.into_iter().for_each(|duration_ns| self.steps.add(duration_ns));
+        self.busy_ns = self.busy_ns.saturating_add(step.busy_ns.unwrap_or(0));
+    }
+
+    /// Whether there is a series for it.
+    pub(super) fn add_reading(&mut self, reading: internal::Metric) -> bool {
+        let gpu = reading.uuid.unwrap_or_else(|| format!("gpu{}", reading.device.unwrap_or(0)).into());
+        let key = READINGS.iter().position(|known| known.0 == reading.name).map(|index| (index, gpu));
+        let Some(key) = key.filter(|key| self.room() > 0 || self.readings.contains_key(key)) else { return false };
+        self.readings.insert(key, (reading.time_ns, reading.value));
+        true
+    }
+
+    pub(super) fn add_loss(&mut self, place: &str, count: i64) {
+        let total = &mut self.losses[PLACES.iter().position(|known| *known == place).unwrap_or(PLACES.len() - 1)];
+        *total = total.saturating_add(count);
+    }
+
+    pub(super) fn export(&mut self, covered: Covered) -> Vec<Metric> {
+        let (wall_ns, busy_ns) = (self.steps.total_ns - self.exported.0, self.busy_ns - self.exported.1);
+        if wall_ns > 0 {
+            // A job that does not wait for the GPU can open its ranges faster than the GPU does their work.
+            self.exported = (self.steps.total_ns, self.busy_ns, Some((busy_ns as f64 / wall_ns as f64).min(1.0)));
+        }
+        let (room, has_steps) = (self.room(), self.steps.count > 0);
+        let kernels = self
+            .kernels
+            .export(room)
+            .map(|(name, calls)| covered.histogram(vec![text("gputap.kernel.name", name)], calls));
+        let losses = PLACES
+            .iter()
+            .zip(self.losses)
+            .map(|(place, count)| covered.number(vec![text("gputap.loss.place", place)], AsInt(count)));
+        let plain = |value| covered.number(Vec::new(), AsDouble(value));
+        let own = [
+            histograms(KERNEL_DURATION, kernels),
+            histograms(STEP_DURATION, has_steps.then(|| covered.histogram(Vec::new(), &self.steps))),
+            numbers(BUSY_TIME, Kind::Counter, has_steps.then(|| plain(self.busy_ns as f64 / 1e9))),
+            numbers(BUSY_SHARE, Kind::Gauge, self.exported.2.map(plain)),
+            numbers(LOSSES, Kind::Counter, losses),
+        ];
+        let readings = READINGS.iter().enumerate().map(|(index, &(_, kind, about))| {
+            let points = self.readings.iter().filter(|(key, _)| key.0 == index).map(|((_, gpu), &(end_ns, value))| {
+                Covered { end_ns, ..covered }.number(vec![text("hw.id", gpu), text("hw.type", "gpu")], AsDouble(value))
+            });
+            numbers(about, kind, points)
+        });
+        own.into_iter().chain(readings).flatten().collect()
+    }
+}

@@ -1,0 +1,115 @@
+//! The `otlp` sink: cumulative metrics and traces, over HTTP or gRPC. Requests go out in tasks of their own, so a
+//! receiver that is slow or away never keeps the sink from counting.
+
+mod client;
+mod courier;
+mod metrics;
+mod receipts;
+mod resource;
+mod settings;
+mod traces;
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use async_trait::async_trait;
+use futures::future::OptionFuture;
+use gputap_config::Options;
+use gputap_core::{Batch, Receipt, Run, Sink};
+
+use courier::Courier;
+use metrics::Metrics;
+use resource::Resources;
+use settings::Settings;
+use traces::Traces;
+
+const UNDELIVERED: &str = "the receiver did not take them";
+
+/// Makes an `otlp` sink.
+pub fn otlp(options: &Options, run: &Run) -> Result<Box<dyn Sink>> {
+    let settings = Settings::new(options)?;
+    let receiver = settings.metrics.as_ref().or(settings.traces.as_ref()).map(settings::Target::shown);
+    let exit_timeout = run.lag().map_or(Duration::MAX, |_| settings.exit_timeout);
+    Ok(Box::new(OtlpSink {
+        settings,
+        run: run.clone(),
+        receiver,
+        exit_timeout,
+        metrics: None,
+        traces: None,
+        flushed: None,
+    }))
+}
+
+struct OtlpSink {
+    settings: Settings,
+    run: Run,
+    receiver: Option<String>,
+    exit_timeout: Duration,
+    metrics: Option<Metrics>,
+    traces: Option<Traces>,
+    /// Once there has been a flush, whether it succeeded.
+    flushed: Option<bool>,
+}
+
+#[async_trait]
+impl Sink for OtlpSink {
+    async fn open(&mut self) -> Result<()> {
+        let Settings { metrics, traces, retry_for, interval, kernel_spans, attributes, .. } = &mut self.settings;
+        let resources = Resources { run: self.run.clone(), given: attributes.clone() };
+        let courier = |target| Courier::new(target, *retry_for, self.run.lag().is_none());
+        self.metrics =
+            metrics.take().map(courier).transpose()?.map(|courier| Metrics::new(courier, resources.clone(), *interval));
+        self.traces =
+            traces.take().map(courier).transpose()?.map(|courier| Traces::new(courier, resources, *kernel_spans));
+        Ok(())
+    }
+
+    /// A row that goes into both signals shares the fate of its span, since the metrics catch up.
+    async fn write(&mut self, batch: Batch, mut receipt: Receipt) -> Result<()> {
+        let spans = OptionFuture::from(self.traces.as_mut().map(|traces| traces.add(&batch, &mut receipt))).await;
+        if let Some(metrics) = &mut self.metrics {
+            let counted = metrics.add(&batch).saturating_sub(spans.unwrap_or(0));
+            if counted > 0 {
+                metrics.hold(receipt.split(counted));
+            }
+        }
+        receipt.filtered();
+        Ok(())
+    }
+
+    async fn tick(&mut self) -> Result<()> {
+        let traces = OptionFuture::from(self.traces.as_mut().map(Traces::tick)).await;
+        self.metrics.as_mut().map_or(Ok(()), Metrics::tick).and(traces.unwrap_or(Ok(())))
+    }
+
+    /// A receiver that failed at the first flush is not waited for again.
+    async fn flush(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        if self.flushed != Some(false) {
+            let metrics =
+                OptionFuture::from(self.metrics.as_mut().map(|metrics| metrics.flush(self.flushed.is_some())));
+            let both = futures::future::join(metrics, OptionFuture::from(self.traces.as_mut().map(Traces::flush)));
+            outcome = match tokio::time::timeout(self.exit_timeout, both).await {
+                Ok((metrics, traces)) => metrics.into_iter().chain(traces).collect(),
+                Err(_) => Err(anyhow!("the receiver did not take the last requests within exit_timeout")),
+            };
+            self.flushed = Some(outcome.is_ok());
+        }
+        self.metrics.iter_mut().for_each(Metrics::give_up);
+        self.traces.iter_mut().for_each(Traces::give_up);
+        outcome
+    }
+
+    fn may_hold_up_the_job(&self) -> bool {
+        false
+    }
+
+    fn location(&self) -> Vec<String> {
+        self.receiver
+            .iter()
+            .filter(|_| self.flushed == Some(true))
+            .map(|receiver| format!("Sent OTLP to {receiver}"))
+            .collect()
+    }
+}

@@ -1,0 +1,184 @@
+//! A prefix in S3, GCS or Azure, with the credentials that each one's own tools would use.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use gputap_config::Secrets;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::path::Path;
+use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, ObjectStoreScheme, RetryConfig};
+use regex::Regex;
+use url::Url;
+
+/// The job waits for the trial.
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(20);
+
+enum Builder {
+    Amazon(AmazonS3Builder),
+    Google(GoogleCloudStorageBuilder),
+    Azure(MicrosoftAzureBuilder),
+}
+
+pub(super) struct Bucket {
+    pub(super) url: Url,
+    pub(super) root: Path,
+    builder: Box<Builder>,
+}
+
+fn parsed<Key: std::str::FromStr>(options: &Secrets) -> Result<Vec<(Key, &String)>> {
+    let key = |key: &String| key.to_lowercase().parse().map_err(|_| anyhow!("this store has no option `{key}`"));
+    options.0.iter().map(|(name, value)| Ok((key(name)?, value))).collect()
+}
+
+impl Bucket {
+    pub(super) fn parse(url: Url, options: &Secrets) -> Result<Self> {
+        let has_user = !url.username().is_empty() && !url.scheme().starts_with("abfs");
+        ensure!(
+            !has_user && url.password().is_none() && url.query().is_none(),
+            "credentials go in the environment or in `options`, not in the URL"
+        );
+        let unknown =
+            || anyhow!("`{}://` is no store that gputap writes to; there are s3://, gs:// and az://", url.scheme());
+        let (scheme, root) = ObjectStoreScheme::parse(&url).map_err(|_| unknown())?;
+        let builder = match scheme {
+            ObjectStoreScheme::AmazonS3 => {
+                let with = |builder: AmazonS3Builder, (key, value)| builder.with_config(key, value);
+                Builder::Amazon(
+                    parsed::<AmazonS3ConfigKey>(options)?
+                        .into_iter()
+                        .fold(AmazonS3Builder::from_env(), with)
+                        .with_url(url.as_str()),
+                )
+            }
+            ObjectStoreScheme::GoogleCloudStorage => {
+                let with = |builder: GoogleCloudStorageBuilder, (key, value)| builder.with_config(key, value);
+                Builder::Google(
+                    parsed::<GoogleConfigKey>(options)?
+                        .into_iter()
+                        .fold(GoogleCloudStorageBuilder::from_env(), with)
+                        .with_url(url.as_str()),
+                )
+            }
+            ObjectStoreScheme::MicrosoftAzure => {
+                let with = |builder: MicrosoftAzureBuilder, (key, value)| builder.with_config(key, value);
+                Builder::Azure(
+                    parsed::<AzureConfigKey>(options)?
+                        .into_iter()
+                        .fold(MicrosoftAzureBuilder::from_env(), with)
+                        .with_url(url.as_str()),
+                )
+            }
+            _ => return Err(unknown()),
+        };
+        Ok(Self { url, root, builder: Box::new(builder) })
+    }
+
+    fn connect(&self, retry: RetryConfig) -> Result<Arc<dyn ObjectStore>> {
+        Ok(match &*self.builder {
+            Builder::Amazon(builder) => Arc::new(as_the_aws_cli(builder.clone())?.with_retry(retry).build()?),
+            Builder::Google(builder) => Arc::new(builder.clone().with_retry(retry).build()?),
+            Builder::Azure(builder) => Arc::new(builder.clone().with_retry(retry).build()?),
+        })
+    }
+
+    /// Stores an object and removes it, with little patience.
+    pub(super) async fn open(&self, run: &str) -> Result<Arc<dyn ObjectStore>> {
+        let objects = self.connect(RetryConfig { max_retries: 2, ..RetryConfig::default() })?;
+        let trial = self.root.clone().join(format!(".{run}.trial"));
+        let stored = tokio::time::timeout(TRIAL_TIMEOUT, objects.put(&trial, "".into())).await;
+        stored.context("it did not answer")??;
+        // Credentials may allow writing alone.
+        let _ = tokio::time::timeout(TRIAL_TIMEOUT, objects.delete(&trial)).await;
+        self.connect(RetryConfig::default())
+    }
+}
+
+/// Adds what object_store leaves out: the keys and the region of the profile in `~/.aws`, and plain HTTP where the
+/// endpoint asks for it.
+fn as_the_aws_cli(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
+    use AmazonS3ConfigKey::*;
+    let named = std::env::var("AWS_PROFILE").ok().filter(|name| !name.is_empty());
+    let (name, mut profile) = (named.as_deref().unwrap_or("default"), BTreeMap::new());
+    for (variable, file) in [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")] {
+        let path = std::env::var_os(variable)
+            .map(PathBuf::from)
+            .or_else(|| Some(std::env::home_dir()?.join(".aws").join(file)));
+        let Some(path) = path.filter(|path| path.exists()) else { continue };
+        let sections =
+            ini::Ini::load_from_file_noescape(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let section = sections.section(Some(format!("profile {name}"))).or(sections.section(Some(name)));
+        profile.extend(section.into_iter().flatten().map(|(key, value)| (key.to_lowercase(), value.to_owned())));
+    }
+    let is_set = |builder: &AmazonS3Builder, key| builder.get_config_value(&key).is_some();
+    let has_credentials = is_set(&builder, AccessKeyId) || is_set(&builder, WebIdentityTokenFile);
+    if !has_credentials && named.is_some() && !profile.contains_key("aws_access_key_id") {
+        bail!(
+            "the AWS profile `{name}` has no keys. For a role or SSO, run: eval \"$(aws configure export-credentials --format env)\""
+        );
+    }
+    let keys =
+        [("aws_access_key_id", AccessKeyId), ("aws_secret_access_key", SecretAccessKey), ("aws_session_token", Token)];
+    for (name, key) in
+        keys.into_iter().filter(|_| !has_credentials).chain([("region", Region), ("endpoint_url", Endpoint)])
+    {
+        if let Some(value) = profile.get(name).filter(|_| !is_set(&builder, key)) {
+            builder = builder.with_config(key, value);
+        }
+    }
+    let is_plain = [Endpoint, S3Endpoint]
+        .iter()
+        .filter_map(|key| builder.get_config_value(key))
+        .any(|url| url.starts_with("http://"));
+    Ok(if is_plain { builder.with_config(Client(ClientConfigKey::AllowHttp), "true") } else { builder })
+}
+
+/// An error without what may be secret. A URL's query can hold a signature, and a store's answer can quote the request.
+pub(super) fn redacted(error: anyhow::Error) -> anyhow::Error {
+    let mut text = String::new();
+    // Each of object_store's errors repeats its cause.
+    for cause in error.chain().map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = if text.is_empty() { cause } else { format!("{text}: {cause}") };
+        }
+    }
+    let rules = [
+        (r"(?s)(?:<\?xml[^>]*>\s*)?<Error>.*?<Code>([^<]*)</Code>.*?<Message>([^<\n]*).*", "$1: $2"),
+        (r"(?s)<Error>.*", ""),
+        (r"(://[^\s?]*)\?\S*", "$1"),
+        (r"://[^\s/]*:[^\s/]*@", "://"),
+    ];
+    for (pattern, with) in rules {
+        text =
+            Regex::new(pattern).map_or_else(|_| String::new(), |pattern| pattern.replace_all(&text, with).into_owned());
+    }
+    anyhow!(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_keeps_its_cause_and_loses_signatures_and_quoted_requests() {
+        let answer = "<?xml version=\"1.0\"?>\n<Error><Code>Denied</Code><Message>No.</Message><Request>token:SECRET</Request></Error>";
+        let error = anyhow!("PUT https://user:SECRET@host/a?sig=SECRET gave 403: {answer}").context("it failed");
+        assert_eq!(redacted(error).to_string(), "it failed: PUT https://host/a gave 403: Denied: No.");
+    }
+
+    #[test]
+    fn each_clouds_url_gives_its_prefix() {
+        for url in [
+            "s3://b/some/where",
+            "gs://b/some/where/",
+            "az://c/some/where",
+            "abfss://c@a.dfs.core.windows.net/some/where",
+        ] {
+            assert_eq!(Bucket::parse(url.parse().unwrap(), &Secrets::default()).unwrap().root.as_ref(), "some/where");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Pausing the capture. What counts is when a kernel was launched, and the stand-in delivers it much later.
+
+use gputap_core::internal::{Allocation, ApiCall, Kernel, Marker, Process};
+
+use crate::support::{Outcome, Running, Scratch};
+
+fn kernels(scratch: &Scratch) -> String {
+    let mut names: Vec<_> = scratch.rows::<Kernel>().into_iter().map(|kernel| kernel.name.to_string()).collect();
+    names.sort();
+    names.concat()
+}
+
+#[test]
+fn the_job_pauses_all_its_threads_and_only_the_calls_themselves_are_marked() {
+    for (pause, resume, names) in [
+        ("profiler-stop", "profiler-start", ["cudaProfilerStop", "cudaProfilerStart"]),
+        ("roctx=roctxProfilerPause", "roctx=roctxProfilerResume", ["roctxProfilerPause", "roctxProfilerResume"]),
+    ] {
+        let scratch = Scratch::new();
+        let hidden = "threads=2 { kernel=X stream=3 unannounced=X copy=8 allocate=8 mark=X push=X pop start=X end }";
+        let script =
+            format!("cuda push=around kernel=a sleep=5 {pause} sleep=5 {hidden} sleep=5 {resume} sleep=5 kernel=b pop");
+        scratch.run("-r", &script).says("Left out 4 kernels").says("Lost nothing");
+        assert_eq!((kernels(&scratch).as_str(), scratch.rows::<Allocation>().len()), ("ab", 0));
+        assert_eq!(scratch.rows::<ApiCall>().iter().filter(|call| !call.name.contains("Profiler")).count(), 2);
+        let markers = scratch.rows::<Marker>();
+        let markers: Vec<_> = markers.iter().map(|marker| (marker.name.as_str(), marker.kind.as_str())).collect();
+        assert_eq!(markers, [(names[0], "pause"), (names[1], "resume"), ("around", "range")]);
+    }
+}
+
+#[test]
+fn selected_regions_start_paused_and_calls_can_nest_or_be_ignored() {
+    let script =
+        "cuda kernel=a profiler-start kernel=b profiler-start kernel=c profiler-stop kernel=d profiler-stop kernel=e";
+    for (flags, expected) in [
+        ("", "abc"),
+        ("--selected-regions", "bc"),
+        ("--selected-regions --selected-regions-ref-count", "bcd"),
+        ("-c c.toml", "abcde"),
+        ("-P 0:1:1 --collection-period-unit hour", "abcde"),
+        ("-P 1h:1h:0", ""),
+    ] {
+        let scratch = Scratch::with_config("capture.pause_calls = 'ignore'");
+        scratch.run(flags, script);
+        assert_eq!(kernels(&scratch), expected, "{flags}");
+    }
+}
+
+#[test]
+fn a_collection_period_keeps_the_launches_in_its_windows() {
+    let scratch = Scratch::new();
+    scratch.run("-P 300:100:0 --collection-period-unit msec", "cuda repeat=1000 { kernel=k sleep=2 }").says("Left out");
+    let launches: Vec<_> = scratch.rows::<Kernel>().iter().map(|kernel| kernel.launch_ns.unwrap()).collect();
+    // Folded by the period, all lie in one stretch of its duration.
+    let within = |from: &i64| launches.iter().all(|launch| (launch - from).rem_euclid(400_000_000) < 100_000_000);
+    assert!(launches.len() > 20 && launches.iter().any(within));
+    assert!(launches.iter().max().unwrap() - scratch.rows::<Process>()[0].start_ns > 1_000_000_000);
+}
+
+#[test]
+fn another_terminal_pauses_and_resumes_one_capture_and_not_its_neighbour() {
+    let script = "cuda kernel=a say=a listen kernel=b say=b listen kernel=c say=c listen kernel=d";
+    let (scratch, neighbour, job) = (Scratch::new(), Scratch::new(), format!("steered-{}", std::process::id()));
+    let mut runs = [(&scratch, format!("--selected-regions --job {job}")), (&neighbour, String::new())]
+        .map(|(scratch, flags)| Running::start(&mut scratch.job(&flags, script)));
+    let pid = runs[0].pid();
+    for (said, order) in
+        [("a", format!("resume {pid}")), ("b", format!("pause --job {job}")), ("c", format!("resume {pid}"))]
+    {
+        runs.iter_mut().for_each(|run| run.expect(said));
+        Outcome::of(&mut scratch.gputap(&order)).success().says("d run 2");
+        Outcome::of(&mut scratch.gputap("pause")).refused("several jobs are running");
+        Outcome::of(&mut scratch.gputap("pause --job nobody")).refused("no such capture");
+        runs.iter_mut().for_each(Running::go_on);
+    }
+    assert!(runs.iter_mut().all(|run| run.wait().success()));
+    assert_eq!([kernels(&scratch), kernels(&neighbour)], ["bd", "abcd"]);
+    assert!(scratch.rows::<Marker>().iter().map(|marker| marker.kind.as_str()).eq(["resume", "pause", "resume"]));
+}
