@@ -3,23 +3,30 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
-use clap::{Args, Parser, Subcommand};
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, PossibleValuesParser};
+use clap::{ArgAction, Args, Parser, Subcommand};
 use gputap_config::JobId;
-use gputap_formats::FORMATS;
+use gputap_formats::Format;
+
+use crate::cut::{Numbers, Time};
 
 /// A GPU profiler that stays on for a whole training run.
 #[derive(Parser)]
-#[command(name = "gputap", version)]
+#[command(name = "gputap", version, args_override_self = true)]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     pub(crate) command: Command,
+    /// How much gputap says; `env` takes it from ROCPROF_LOG_LEVEL
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info", value_parser = ["fatal", "error", "warning", "info", "trace", "config", "env"])]
+    pub(crate) log_level: String,
 }
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Profile a command and all its descendants
     Run(Box<RunFlags>),
+    /// Send recorded files or folders through the same stages and sinks
+    Convert(Box<ConvertFlags>),
     /// Validate a config
     Check {
         /// The TOML file
@@ -56,6 +63,9 @@ pub(crate) struct RunFlags {
     /// Make the job wait for gputap, where records would else be dropped and counted
     #[arg(long)]
     pub(crate) lossless: bool,
+    /// Libraries to preload into the job alone, after those of ROCPROF_PRELOAD
+    #[arg(long, value_name = "LIBRARY", num_args = 1..)]
+    pub(crate) preload: Vec<OsString>,
     /// The job
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub(crate) command: Vec<OsString>,
@@ -82,19 +92,50 @@ pub(crate) struct ControlFlags {
     pub(crate) collection_period_unit: String,
 }
 
+#[derive(Args)]
+pub(crate) struct ConvertFlags {
+    /// rocpd databases, rocprofv3's CSV or JSON, torch.profiler traces, gputap's own output, or folders of them
+    #[arg(short, long, required = true, num_args = 1.., value_name = "PATH")]
+    pub(crate) input: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(crate) output: OutputFlags,
+    #[command(flatten)]
+    pub(crate) cut: CutFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What to keep")]
+pub(crate) struct CutFlags {
+    /// From this time: in the trace's nanoseconds, or after its start as in `25%` or `1.5s`
+    #[arg(long, value_name = "TIME")]
+    pub(crate) start: Option<Time>,
+    /// Up to this time
+    #[arg(long, value_name = "TIME")]
+    pub(crate) end: Option<Time>,
+    /// Whether what lies only partly in that span is kept
+    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    pub(crate) inclusive: bool,
+    /// These steps, counted from 0: `7`, `10-19` or `100-`
+    #[arg(long, value_name = "RANGE")]
+    pub(crate) steps: Option<Numbers>,
+    /// These ranks, such as `0,4-7`
+    #[arg(long, value_name = "RANGES", value_delimiter = ',', num_args = 1..)]
+    pub(crate) ranks: Vec<Numbers>,
+}
+
 #[derive(Args, Default)]
 pub(crate) struct OutputFlags {
     /// A TOML config; flags override it
     #[arg(short, long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
     /// Where output goes: a folder, or for Parquet an s3://, gs:// or az:// URL [default: gputap-out]
-    #[arg(short = 'd', long, value_name = "DIR", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(short = 'd', long, alias = "output-path", value_name = "DIR", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) output_directory: Option<String>,
     /// The name of files other than Parquet; may hold %tag%, %pid%, %rank%, %hostname%, %job% and %run%
     #[arg(short, long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) output_file: Option<String>,
     /// What to write [default: parquet]
-    #[arg(short = 'f', long, value_name = "FORMAT", num_args = 1.., value_delimiter = ',', value_parser = formats())]
+    #[arg(short = 'f', long, value_name = "FORMAT", num_args = 1.., value_delimiter = ',', value_parser = formats(), ignore_case = true)]
     pub(crate) output_format: Vec<String>,
     /// The id that joins the runs of all hosts and restarts [default: Slurm's or MPI's, else the run's own]
     #[arg(long, value_name = "ID")]
@@ -111,6 +152,18 @@ pub(crate) struct OutputFlags {
     /// Keep kernels' names mangled
     #[arg(short = 'M', long)]
     pub(crate) mangled_kernels: bool,
+    /// In a timeline, give a GPU a track for each queue instead of each stream
+    #[arg(long)]
+    pub(crate) group_by_queue: bool,
+    /// Write rocprofv3's statistics with the CSV set; with no -f, that is written too
+    #[arg(long)]
+    pub(crate) stats: bool,
+    /// Print rocprofv3's statistics at the end
+    #[arg(short = 'S', long)]
+    pub(crate) summary: bool,
+    /// Write the run's settings to NAME_config.json
+    #[arg(long)]
+    pub(crate) output_config: bool,
 }
 
 #[derive(Args)]
@@ -122,20 +175,20 @@ pub(crate) struct TraceFlags {
     /// Copies and memsets
     #[arg(long)]
     pub(crate) memory_copy_trace: bool,
-    /// Ranges and marks
-    #[arg(long)]
+    /// Ranges and marks, which on NVIDIA include NCCL's calls
+    #[arg(long, visible_alias = "rccl-trace")]
     pub(crate) marker_trace: bool,
     /// Allocations and frees
     #[arg(long)]
     pub(crate) memory_allocation_trace: bool,
     /// Every call of the GPU's runtime and driver
-    #[arg(long, visible_alias = "hip-trace")]
+    #[arg(long, visible_aliases = ["hip-trace", "hip-runtime-trace", "hsa-trace"])]
     pub(crate) api_trace: bool,
     /// All of the above
-    #[arg(short, long)]
+    #[arg(short, long, visible_alias = "sys-trace", visible_short_alias = 's')]
     pub(crate) runtime_trace: bool,
 }
 
 fn formats() -> PossibleValuesParser {
-    PossibleValuesParser::new(["parquet"].into_iter().chain(FORMATS.iter().map(|format| format.name)))
+    PossibleValuesParser::new(["parquet"].into_iter().chain(Format::all_names()))
 }

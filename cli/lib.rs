@@ -6,8 +6,10 @@
 
 mod arguments;
 mod commands;
+mod cut;
 mod messages;
 mod registry;
+mod rocprofv3;
 mod settings;
 mod summary;
 
@@ -16,7 +18,6 @@ use std::process::ExitCode;
 pub use anyhow::{Error, Result};
 pub use arrow;
 pub use async_trait::async_trait;
-use clap::Parser;
 pub use gputap_config::{Error as ConfigError, Options};
 pub use gputap_core::{Batch, Emitter, Receipt, Run, Sink, Stage, Table};
 use gputap_host::control::Order;
@@ -31,11 +32,12 @@ const REFUSED: u8 = 2;
 ///
 /// After `run`, the result is the job's exit status; if a signal killed the job, this process dies of it too.
 pub fn main(registry: Registry) -> ExitCode {
-    let Arguments { command } = Arguments::parse();
-    messages::install();
+    let Arguments { command, log_level } = rocprofv3::parse();
+    messages::install(&log_level);
     gputap_host::share_one_heap();
     let outcome = match command {
         Command::Run(run) => commands::run(&run, &registry),
+        Command::Convert(convert) => commands::convert(&convert, &registry),
         Command::Check { file } => commands::check(&file, &registry),
         Command::Doctor => commands::doctor(),
         Command::Demo(output) => commands::demo(&output, &registry),

@@ -25,13 +25,19 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
 }
 
 /// Shows our crates' messages and no library's, since those can hold a URL with its credentials.
-pub(crate) fn install() {
+pub(crate) fn install(level: &str) {
+    let level = if level == "env" { std::env::var("ROCPROF_LOG_LEVEL").unwrap_or_default() } else { level.to_owned() };
+    let level = match level.to_lowercase().as_str() {
+        "fatal" | "error" => Level::ERROR,
+        "warning" => Level::WARN,
+        "trace" | "config" => Level::DEBUG,
+        _ => Level::INFO,
+    };
     let lines =
         tracing_subscriber::fmt::layer().event_format(Plain).with_writer(std::io::stderr).log_internal_errors(false);
     // A program that embeds gputap may have a subscriber of its own, which then stays.
-    let _ = tracing_subscriber::registry()
-        .with(lines.with_filter(Targets::new().with_target("gputap", Level::INFO)))
-        .try_init();
+    let _ =
+        tracing_subscriber::registry().with(lines.with_filter(Targets::new().with_target("gputap", level))).try_init();
 }
 
 /// Writes lines in one piece. A closed pipe is no reason to fail, least of all after the job has run.

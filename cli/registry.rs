@@ -47,15 +47,22 @@ impl Registry {
         self
     }
 
+    /// Makes stages, and notes in `run` whether raw rows get past them.
+    fn chain(&self, stages: &[Component], run: &mut Run) -> Result<Vec<Box<dyn Stage>>> {
+        let next = |stage| {
+            make(&self.stages, "stage", stage, run)
+                .inspect(|stage| run.has_raw = if stage.drops_kernels() { Some(false) } else { run.has_raw })
+        };
+        stages.iter().map(next).collect()
+    }
+
     /// Validates the whole config, and touches nothing.
     pub(crate) fn build(&self, config: &Config, run: &Run) -> Result<(Pipeline, Summary)> {
-        let chain = |stages: &[Component]| {
-            stages.iter().map(|stage| make(&self.stages, "stage", stage, run)).collect::<Result<Vec<_>>>()
-        };
-        let (mut stages, summary) = (chain(&config.stages)?, Summary::default());
+        let mut run = run.clone();
+        let (mut stages, summary) = (self.chain(&config.stages, &mut run)?, Summary::default());
         let aggregate = config.stages.iter().rposition(|stage| stage.kind == "aggregate");
         stages.insert(aggregate.map_or(0, |index| index + 1), Box::new(summary.clone()));
-        stages.insert(0, Box::new(Stepper::new(config.capture.step_kernel.clone(), run)));
+        stages.insert(0, Box::new(Stepper::new(config.capture.step_kernel.clone(), &run)));
 
         let mut outlets = Vec::new();
         for (index, component) in config.sinks.iter().enumerate() {
@@ -63,9 +70,11 @@ impl Registry {
                 0 => component.kind.clone(),
                 earlier => format!("{} {}", component.kind, earlier + 1),
             };
-            let sink = make(&self.sinks, "sink", component, run)?;
+            let mut run = run.clone();
+            let stages = self.chain(&component.stages, &mut run)?;
+            let sink = make(&self.sinks, "sink", component, &run)?;
             let lossless = run.lag().is_none() || (config.capture.lossless && sink.may_hold_up_the_job());
-            outlets.push(Outlet { name: name.into(), sink, stages: chain(&component.stages)?, lossless });
+            outlets.push(Outlet { name: name.into(), sink, stages, lossless });
         }
         Ok((Pipeline { stages, outlets, drain_timeout: config.capture.drain_timeout.0 }, summary))
     }

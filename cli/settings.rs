@@ -4,11 +4,16 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use gputap_config::{Capture, CollectionPeriod, Component, Config, PauseCalls, Trace};
+use gputap_formats::Format;
 use gputap_sinks::DEFAULT_FOLDER;
+use serde_json::{Value, json};
 
 use crate::arguments::{ControlFlags, OutputFlags, RunFlags};
 
-const DEFAULT_NAME: &str = "%tag%-%run%";
+/// The name of a format's files where none is given. Those of rocprofv3 are named as it names them.
+type Naming = fn(&Format) -> &'static str;
+const OF_A_RUN: Naming = |format| if format.is_rocprofs { "%hostname%/%pid%" } else { "%tag%-%run%" };
+const OF_A_CONVERSION: Naming = |_| "out";
 
 pub(crate) fn of_run(flags: &RunFlags) -> Result<Config> {
     let (mut config, trace) = (of_output(&flags.output)?, &flags.trace);
@@ -60,15 +65,40 @@ fn choose_stages(stages: &mut Vec<Component>, flags: &OutputFlags) {
 }
 
 pub(crate) fn of_output(flags: &OutputFlags) -> Result<Config> {
+    with_naming(flags, OF_A_RUN)
+}
+
+pub(crate) fn of_convert(flags: &OutputFlags) -> Result<Config> {
+    with_naming(flags, OF_A_CONVERSION)
+}
+
+/// What `--output-config` writes. It has no component's options, which may be secret.
+pub(crate) fn described(config: &Config, flags: &OutputFlags) -> Value {
+    let (capture, stages): (_, Vec<_>) = (&config.capture, config.stages.iter().map(|stage| &stage.kind).collect());
+    let sinks: Vec<_> = config.sinks.iter().map(|sink| format_of(sink).unwrap_or(&sink.kind)).collect();
+    let trace: Vec<_> = capture.trace.iter().map(|kind| format!("{kind:?}").to_lowercase()).collect();
+    json!({
+        "gputap_version": env!("CARGO_PKG_VERSION"), "trace": trace, "lossless": capture.lossless,
+        "step_marker": capture.step_marker, "selected_regions": capture.selected_regions, "stages": stages,
+        "sinks": sinks, "raw_output_file": flags.output_file, "kernel_rename": flags.kernel_rename,
+        "truncate": flags.truncate_kernels, "demangle": !flags.mangled_kernels,
+        "group_by_queue": flags.group_by_queue, "stats": flags.stats, "summary": flags.summary,
+    })
+}
+
+fn with_naming(flags: &OutputFlags, naming: Naming) -> Result<Config> {
     let mut config = flags.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
     config.job = flags.job.clone().or(config.job);
     let is_twice_controlled = config.capture.selected_regions && !config.capture.collection_period.is_empty();
     ensure!(!is_twice_controlled, "`selected_regions` and `collection_period` exclude each other");
     choose_stages(&mut config.stages, flags);
     choose_sinks(&mut config.sinks, flags);
-    for sink in &mut config.sinks {
-        place(sink, flags);
+    if let Some((sink, folder)) =
+        config.sinks.iter_mut().find(|sink| sink.kind == "parquet").zip(flags.output_directory.as_ref())
+    {
+        sink.options.set("url", folder);
     }
+    config.sinks.iter_mut().filter(|sink| sink.kind == "file").for_each(|sink| adjust_file(sink, flags, naming));
     Ok(config)
 }
 
@@ -76,25 +106,22 @@ pub(crate) fn of_output(flags: &OutputFlags) -> Result<Config> {
 fn format_of(sink: &Component) -> Option<&str> {
     match sink.kind.as_str() {
         "parquet" => Some("parquet"),
-        "file" => Some(sink.options.text("format").unwrap_or_default()),
+        "file" => Some(main_name(sink.options.text("format").unwrap_or_default())),
         _ => None,
     }
 }
 
+fn main_name(format: &str) -> &str {
+    Format::named(format).map_or(format, |format| format.names[0])
+}
+
 fn choose_sinks(sinks: &mut Vec<Component>, flags: &OutputFlags) {
-    let formats = &flags.output_format;
+    let formats: Vec<_> =
+        flags.output_format.iter().map(|format| main_name(&format.to_lowercase()).to_owned()).collect();
     if !formats.is_empty() {
         sinks.retain(|sink| format_of(sink).is_none_or(|format| formats.iter().any(|wanted| wanted == format)));
     }
-    for format in formats {
-        if !sinks.iter().any(|sink| format_of(sink) == Some(format)) {
-            let mut sink = Component::new(if format == "parquet" { "parquet" } else { "file" });
-            if sink.kind == "file" {
-                sink.options.set("format", format);
-            }
-            sinks.push(sink);
-        }
-    }
+    formats.iter().for_each(|format| ensure_format(sinks, format));
     if let Some(endpoint) = &flags.otlp {
         if sinks.iter().all(|sink| sink.kind != "otlp") {
             sinks.push(Component::new("otlp"));
@@ -105,22 +132,37 @@ fn choose_sinks(sinks: &mut Vec<Component>, flags: &OutputFlags) {
         }
     }
     if sinks.is_empty() || (flags.output_directory.is_some() && sinks.iter().all(|sink| format_of(sink).is_none())) {
-        sinks.push(Component::new("parquet"));
+        ensure_format(sinks, "parquet");
+    }
+    for (_, format) in [(flags.stats && formats.is_empty(), "csv"), (flags.output_config, "config")]
+        .into_iter()
+        .filter(|extra| extra.0)
+    {
+        ensure_format(sinks, format);
     }
 }
 
-/// Applies `-d` and `-o`.
-fn place(sink: &mut Component, flags: &OutputFlags) {
-    let (folder, name) = (flags.output_directory.as_deref(), flags.output_file.as_deref());
-    match (sink.kind.as_str(), folder) {
-        ("parquet", Some(folder)) => sink.options.set("url", folder),
-        ("file", _) if folder.is_some() || name.is_some() || !sink.options.has("path") => {
-            let path = sink.options.text("path").map(Path::new);
-            let folder = folder.map(Path::new).or(path.and_then(Path::parent)).unwrap_or(Path::new(DEFAULT_FOLDER));
-            let name = name.or(path.and_then(|path| path.file_name()?.to_str())).unwrap_or(DEFAULT_NAME);
-            let path = folder.join(name).display().to_string();
-            sink.options.set("path", &path);
+fn ensure_format(sinks: &mut Vec<Component>, format: &str) {
+    if !sinks.iter().any(|sink| format_of(sink) == Some(format)) {
+        let mut sink = Component::new(if format == "parquet" { "parquet" } else { "file" });
+        if sink.kind == "file" {
+            sink.options.set("format", format);
         }
-        _ => {}
+        sinks.push(sink);
+    }
+}
+
+fn adjust_file(sink: &mut Component, flags: &OutputFlags, naming: Naming) {
+    let (folder, name, options) = (flags.output_directory.as_deref(), flags.output_file.as_deref(), &mut sink.options);
+    if folder.is_some() || name.is_some() || !options.has("path") {
+        let (path, usual) =
+            (options.text("path").map(Path::new), options.text("format").and_then(Format::named).map_or("out", naming));
+        let folder = folder.map(Path::new).or(path.and_then(Path::parent)).unwrap_or(Path::new(DEFAULT_FOLDER));
+        let path = folder.join(name.or(path.and_then(|path| path.file_name()?.to_str())).unwrap_or(usual));
+        options.set("path", &path.display().to_string());
+    }
+    for (_, key) in [(flags.group_by_queue, "group_by_queue"), (flags.stats, "stats")].into_iter().filter(|flag| flag.0)
+    {
+        options.set_value(key, true);
     }
 }

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use gputap_core::internal::{Cause, Histogram, KernelStat, Report, Step, Text, printable, text};
+use gputap_core::internal::{AnyRow, Cause, Histogram, KernelStat, Report, Step, Text, printable, text};
 use gputap_core::{Batch, Emitter, Stage, Table};
+use gputap_formats::Statistics;
 use parking_lot::Mutex;
 
 const SHOWN_KERNELS: usize = 8;
@@ -20,6 +21,8 @@ struct Totals {
     name_bytes: usize,
     steps: Histogram,
     busy: Histogram,
+    /// On request.
+    statistics: Option<Statistics>,
 }
 
 /// A stage that passes everything on and adds up the aggregates.
@@ -38,6 +41,9 @@ impl Stage for Summary {
                 totals.busy.add(busy_ns.unwrap_or(0));
             }
         }
+        if let Some(statistics) = &mut totals.statistics {
+            AnyRow::of(&batch).for_each(|(_, row)| statistics.add(&row));
+        }
         out.pass(batch);
         Ok(())
     }
@@ -55,7 +61,24 @@ impl Totals {
 }
 
 impl Summary {
-    pub(crate) fn lines(&self, report: &Report) -> Vec<String> {
+    /// Has it start with rocprofv3's statistics.
+    pub(crate) fn add_statistics(&self) {
+        self.0.lock().statistics = Some(Statistics::default());
+    }
+
+    fn statistics(&self) -> Vec<String> {
+        let line = |[name, numbers @ ..]: [String; 8]| {
+            format!("{}  {}", numbers.map(|number| format!("{number:>16}")).join(" "), printable(&name, 2 * NAME_WIDTH))
+        };
+        let table = |(domain, lines): (&str, Vec<_>)| {
+            let lines = [Statistics::HEADER.map(str::to_owned)].into_iter().chain(lines).map(line);
+            [format!("{}:", domain.to_uppercase())].into_iter().chain(lines).chain([String::new()])
+        };
+        self.0.lock().statistics.iter().flat_map(Statistics::tables).flat_map(table).collect()
+    }
+
+    /// `remarks` qualify the counts, and stand with the losses.
+    pub(crate) fn lines(&self, report: &Report, remarks: Vec<String>) -> Vec<String> {
         let produced =
             |table| report.sinks.first().and_then(|(_, tables)| tables.get(&table)).map_or(0, |rows| rows.produced);
         let counts = [
@@ -66,13 +89,21 @@ impl Summary {
             (Table::Processes, "process", "processes"),
         ];
         let [counts @ .., processes] = counts.map(|(table, one, many)| counted(produced(table), one, many));
-        let mut lines = vec![format!("gputap: {} from {processes}", counts.join(", "))];
+        let rare =
+            [(Table::Counters, "counter value", "counter values"), (Table::PcSamples, "PC sample", "PC samples")];
+        let rare = rare
+            .into_iter()
+            .filter(|kind| produced(kind.0) > 0)
+            .map(|(table, one, many)| counted(produced(table), one, many));
+        let mut lines =
+            vec![format!("gputap: {} from {processes}", counts.into_iter().chain(rare).collect::<Vec<_>>().join(", "))];
         lines.extend(self.steps());
         lines.extend(self.top_kernels());
         lines.extend(losses(report));
+        lines.extend(remarks);
         lines.extend(report.locations.iter().map(|line| printable(line, 4096)));
         lines.iter_mut().skip(1).for_each(|line| line.insert_str(0, "  "));
-        lines
+        [self.statistics(), lines].concat()
     }
 
     /// Medians, since the first steps are many times slower.
@@ -122,7 +153,7 @@ pub(crate) fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{} {}", grouped(count), if count == 1 { one } else { many })
 }
 
-fn grouped(number: u64) -> String {
+pub(crate) fn grouped(number: u64) -> String {
     if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
 }
 

@@ -42,13 +42,13 @@ impl Source for Replay {
 
 pub(crate) fn demo(flags: &OutputFlags, registry: &Registry) -> Result<ExitCode> {
     let config = settings::of_output(flags)?;
-    let run = Run::new(config.job.as_ref(), "demo", 0);
-    let (mut pipeline, summary) = registry.build(&config, &run)?;
+    let mut run = Run::new(config.job.as_ref(), "demo", 0);
+    let (mut pipeline, summary) = super::prepare(&config, flags, &mut run, registry)?;
     let report = super::block_on(async {
         pipeline.open().await?;
         tracing::info!("replaying a recording of a GPT-2-sized model training on an H200");
         Ok(pipeline.run(&run, Box::new(Replay(run.clone()))).await)
     })?;
-    messages::show(std::io::stderr(), &summary.lines(&report));
+    messages::show(std::io::stderr(), &summary.lines(&report, Vec::new()));
     Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -1,14 +1,23 @@
 //! The commands, a file each.
 
 mod check;
+mod convert;
 mod demo;
 mod doctor;
 mod run;
 mod steer;
 
 use anyhow::Result;
+use gputap_config::Config;
+use gputap_core::Run;
+use gputap_core::internal::Pipeline;
+
+use crate::Registry;
+use crate::arguments::OutputFlags;
+use crate::summary::Summary;
 
 pub(crate) use check::check;
+pub(crate) use convert::convert;
 pub(crate) use demo::demo;
 pub(crate) use doctor::doctor;
 pub(crate) use run::run;
@@ -16,6 +25,16 @@ pub(crate) use steer::steer;
 
 /// The interceptor, as `build.rs` built it.
 const AGENT: &[u8] = include_bytes!(env!("GPUTAP_AGENT_LIBRARY"));
+
+/// The pipeline of a run, and its summary.
+fn prepare(config: &Config, flags: &OutputFlags, run: &mut Run, registry: &Registry) -> Result<(Pipeline, Summary)> {
+    run.settings = crate::settings::described(config, flags).to_string().into();
+    let (pipeline, summary) = registry.build(config, run)?;
+    if flags.summary {
+        summary.add_statistics();
+    }
+    Ok((pipeline, summary))
+}
 
 /// Runs a command's asynchronous part, and waits for nothing after it: a sink that was given up may be stuck for good.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

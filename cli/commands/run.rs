@@ -25,13 +25,14 @@ const NOBODY_CONNECTED: [&str; 6] = [
 pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
     let config = settings::of_run(flags)?;
     let (program, arguments) = flags.command.split_first().context("no command was given")?;
-    let run = Run::new(config.job.as_ref(), &base_name(program), gputap_host::own_rank()).live(config.capture.lag());
-    let (mut pipeline, summary) = registry.build(&config, &run)?;
+    let mut run =
+        Run::new(config.job.as_ref(), &base_name(program), gputap_host::own_rank()).live(config.capture.lag());
+    let (mut pipeline, summary) = super::prepare(&config, &flags.output, &mut run, registry)?;
     let (agent, mut live) = (Agent::install(super::AGENT)?, Live::listen(&config.capture, &run)?);
 
     super::block_on(async {
         pipeline.open().await?;
-        let mut job = match Job::start(program, arguments, &agent, &mut live) {
+        let mut job = match Job::start(program, arguments, &flags.preload, &agent, &mut live) {
             Ok(job) => job,
             Err(error) => {
                 tracing::error!("cannot start {}: {error}", program.display());
@@ -56,18 +57,19 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
         };
 
         let Seen { processes, unjoined, paused } = ending.seen();
-        let mut lines =
-            if processes == 0 { NOBODY_CONNECTED.map(str::to_owned).into() } else { summary.lines(&report) };
+        let mut lines = Vec::new();
         if paused > 0 {
             lines.push(format!(
-                "  Left out {} launched while the capture was paused",
+                "Left out {} launched while the capture was paused",
                 counted(paused, "kernel", "kernels")
             ));
         }
         if unjoined > 0 {
             let work = counted(unjoined, "kernel or copy", "kernels or copies");
-            lines.push(format!("  No launch was seen for {work}, so `marker` and `step` are null there"));
+            lines.push(format!("No launch was seen for {work}, so `marker` and `step` are null there"));
         }
+        let lines =
+            if processes == 0 { NOBODY_CONNECTED.map(str::to_owned).into() } else { summary.lines(&report, lines) };
         messages::show(std::io::stderr(), &lines);
         Ok(gputap_host::end_like(status?))
     })

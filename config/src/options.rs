@@ -74,6 +74,14 @@ impl Options {
         self.table.insert(Spanned::new(NOWHERE, key.to_owned().into()), value);
     }
 
+    /// Sets a key to a number or a truth value, written as in a file.
+    #[doc(hidden)]
+    pub fn set_value(&mut self, key: &str, value: impl fmt::Display) {
+        if let Ok(value) = DeValue::parse(value.to_string().leak()) {
+            self.table.insert(Spanned::new(NOWHERE, key.to_owned().into()), Spanned::new(NOWHERE, value.into_inner()));
+        }
+    }
+
     /// Hides `type` from the component's own parser. Errors about the whole table point at its line from now on.
     pub(crate) fn remove_type(&mut self) {
         self.span = self.table.remove("type").map_or(self.span.clone(), |value| value.span());

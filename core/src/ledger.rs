@@ -155,6 +155,10 @@ impl Account {
         self.books.lock().failed = true;
     }
 
+    pub(crate) fn has_failed(&self) -> bool {
+        self.books.lock().failed
+    }
+
     pub(crate) fn receipt(&self, batch: &Batch) -> Receipt {
         Receipt { account: self.clone(), table: batch.table(), rows: batch.count(), losses: Unreported::default() }
     }

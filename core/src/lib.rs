@@ -24,5 +24,5 @@ pub mod internal {
     pub use crate::run::{printable, unix_now_ns};
     pub use crate::stages::{Stepper, aggregate, filter, rename};
     pub use crate::table::declarations::*;
-    pub use crate::table::{Column, Origin, Row, SCHEMA_VERSION, Text, batches, text};
+    pub use crate::table::{Cell, Column, Fields, Origin, Row, SCHEMA_VERSION, Text, batches, text};
 }

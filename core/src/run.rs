@@ -1,5 +1,7 @@
 //! The identity of one gputap process.
 
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::table::{Origin, Text};
@@ -14,6 +16,15 @@ pub struct Run {
     origin: Origin,
     tag: String,
     lag: Option<Duration>,
+    /// The files that it converts, which no sink may touch.
+    #[doc(hidden)]
+    pub inputs: Arc<[PathBuf]>,
+    /// Whether raw kernels get as far as the stage or sink that is being made. `None` where only the recording knows.
+    #[doc(hidden)]
+    pub has_raw: Option<bool>,
+    /// Its settings as JSON, with nothing secret.
+    #[doc(hidden)]
+    pub settings: Arc<str>,
 }
 
 impl Run {
@@ -30,6 +41,9 @@ impl Run {
             origin: Origin { job, run: run.into(), host, pid: std::process::id().into(), rank },
             tag: tag.to_owned(),
             lag: None,
+            inputs: Arc::default(),
+            has_raw: Some(true),
+            settings: "{}".into(),
         }
     }
 

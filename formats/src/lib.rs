@@ -1,31 +1,26 @@
 //! The file formats, one folder each, with the reader beside the writer. None of this crate's Rust API is stable.
 
 mod jsonl;
+mod kineto;
+mod otf2;
 pub mod parquet;
+mod perfetto;
+mod pprof;
+mod reading;
+mod rocprof;
 mod symbol;
+mod writing;
 
-use std::fs::File;
-
-use anyhow::Result;
-use gputap_core::Batch;
-
+pub use reading::{Inputs, Recording, Settings};
+pub use rocprof::stats::Statistics;
 pub use symbol::demangle;
+pub use writing::{FORMATS, Format, Output, Writer};
 
-/// Writes batches of any table into one output, as they come.
-pub trait Writer: Send {
-    /// Once this returns, the rows are with the operating system. After an error none of them are.
-    fn write(&mut self, batch: &Batch) -> Result<()>;
+/// Declares protobuf messages, each field with the arguments of its `prost` attribute.
+macro_rules! messages {
+    ($($name:ident { $($attribute:tt $field:ident: $type:ident $(<$inner:ident>)?,)* })*) => {$(
+        #[derive(prost::Message)]
+        pub(super) struct $name { $(#[prost $attribute] pub(super) $field: $type $(<$inner>)?,)* }
+    )*};
 }
-
-/// A format that the `file` sink writes.
-pub struct Format {
-    /// Its name in a config and after `--output-format`.
-    pub name: &'static str,
-    /// The extension of its files.
-    pub extension: &'static str,
-    /// Starts to write into an empty file.
-    pub writer: fn(File) -> Box<dyn Writer>,
-}
-
-/// Every format that the `file` sink writes.
-pub const FORMATS: &[Format] = &[Format { name: "jsonl", extension: "jsonl", writer: jsonl::writer }];
+pub(crate) use messages;

@@ -26,6 +26,7 @@ pub use stage::{Emitter, Stage};
 const STAGE_QUEUE_BYTES: usize = 4 << 20;
 /// Queues share their batches, so several sinks that lag take no more than the one that lags most.
 const SINK_QUEUE_BYTES: usize = 48 << 20;
+const CLOSING_PATIENCE: u32 = 20;
 
 /// A sink, ready to be run.
 pub struct Outlet {
@@ -61,9 +62,11 @@ impl Pipeline {
     /// Runs until the source has ended and all has drained, in order from the source to the sinks.
     pub async fn run(self, run: &Run, source: Box<dyn Source>) -> Report {
         let account = Account::new(run.origin().clone(), self.outlets.iter().map(|outlet| outlet.name.clone()));
+        // A recording can wait, and would only keep a long queue full.
+        let sink_queue_bytes = if run.lag().is_some() { SINK_QUEUE_BYTES } else { STAGE_QUEUE_BYTES };
         let (mut branches, mut sinks) = (Vec::new(), Vec::new());
         for (index, Outlet { name, sink, stages, lossless }) in self.outlets.into_iter().enumerate() {
-            let (account, (queue, input)) = (account.of_sink(index), channel(SINK_QUEUE_BYTES));
+            let (account, (queue, input)) = (account.of_sink(index), channel(sink_queue_bytes));
             let stages = stages.into_iter().map(|stage| stage::Running::new(stage, &account)).collect();
             let complaints = Complaints::new(format!("the {name} sink"), &account);
             let running = sink::Running { sink, stages, account: account.clone(), complaints };
@@ -91,7 +94,9 @@ impl Pipeline {
 
         let stored =
             join_all(sinks.into_iter().map(async |(watch, task)| Some((watch.wait(task).await?, watch)))).await;
-        let closed = stored.into_iter().flatten().map(async |(running, watch)| {
+        let closed = stored.into_iter().flatten().map(async |(running, mut watch)| {
+            // A sink that has kept up so far is not stuck, and joining a large file's parts takes its time.
+            watch.limit = watch.limit.map(|limit| limit * CLOSING_PATIENCE);
             let locations = watch.wait(tokio::spawn(running.close())).await;
             watch.account.seal(text!("it did not say what became of them"));
             locations

@@ -32,6 +32,10 @@ pub trait Sink: Send {
         Ok(())
     }
 
+    /// Says, before it is closed, that some part of the run has failed.
+    #[doc(hidden)]
+    fn run_failed(&mut self) {}
+
     /// Called last.
     async fn close(&mut self) -> Result<()> {
         Ok(())
@@ -98,6 +102,9 @@ impl Running {
     pub(super) async fn close(mut self) -> Vec<String> {
         self.report_losses().await;
         self.complaints.check(self.sink.flush().await);
+        if self.account.has_failed() {
+            self.sink.run_failed();
+        }
         self.complaints.check(self.sink.close().await);
         self.sink.location()
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Next;
 use crate::ledger::{Account, Cause};
-use crate::table::declarations::{Loss, Rows};
+use crate::table::declarations::{AnyRow, Loss, Rows};
 use crate::table::{Batch, Origin, Row, Table};
 
 /// What makes rows: a live job, or files. It gets a thread of its own, and may block.
@@ -25,6 +25,13 @@ impl Intake {
     #[inline]
     pub fn push(&mut self, origin: &Origin, row: &impl Row) {
         if let Some(batch) = self.rows.push(origin, row) {
+            self.send(batch);
+        }
+    }
+
+    /// Likewise, for a row of any table.
+    pub fn push_any(&mut self, origin: &Origin, row: &AnyRow) {
+        if let Some(batch) = row.push(origin, &mut self.rows) {
             self.send(batch);
         }
     }

@@ -16,6 +16,12 @@ pub trait Stage: Send {
     /// Takes a batch. After an error, the rows that it has not accounted for count as lost.
     fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()>;
 
+    /// Whether it lets no row of `kernels` pass.
+    #[doc(hidden)]
+    fn drops_kernels(&self) -> bool {
+        false
+    }
+
     /// Called about once a second.
     fn tick(&mut self, _out: &mut Emitter) -> Result<()> {
         Ok(())

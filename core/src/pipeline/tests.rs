@@ -68,7 +68,7 @@ fn beside(manner: Manner, stages: Vec<Box<dyn Stage>>) -> (Report, [Vec<Batch>; 
         lossless,
     };
     let outlets = vec![outlet("sound", Manner::Sound, &stored[0], true), outlet("other", manner, &stored[1], false)];
-    let run = Run::new(None, "test", 0);
+    let run = Run::new(None, "test", 0).live(Duration::ZERO);
     let origin = run.origin().clone();
     let source = move |intake: &mut Intake| {
         let kernel = Kernel::default();

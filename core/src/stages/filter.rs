@@ -31,6 +31,9 @@ struct Filter {
     max_duration: Option<Length>,
     devices: Option<Vec<i32>>,
     ranks: Option<Vec<i32>>,
+    from_ns: Option<i64>,
+    to_ns: Option<i64>,
+    wholly_inside: bool,
     from_step: Option<u32>,
     to_step: Option<u32>,
     one_step_in: Option<std::num::NonZeroU32>,
@@ -58,10 +61,15 @@ impl Passing {
 }
 
 impl Filter {
+    fn wants(&self, table: Table) -> bool {
+        self.tables.as_ref().is_none_or(|tables| tables.contains(&Named(table)))
+            && !self.exclude_tables.contains(&Named(table))
+    }
+
     fn passing(&self, batch: &Batch) -> Vec<bool> {
         let table = batch.table();
         let listed = |tables: &Vec<Named>| tables.contains(&Named(table));
-        let wanted = self.tables.as_ref().is_none_or(listed) && !listed(&self.exclude_tables);
+        let wanted = self.wants(table);
         let mut rows = Passing(vec![wanted; batch.count() as usize]);
         if !wanted || !self.applies_to.as_ref().is_none_or(listed) {
             return rows.0;
@@ -80,6 +88,19 @@ impl Filter {
             if let Some(allowed) = allowed {
                 rows.require(batch.column(column), |value| value.is_none_or(|value| allowed.contains(&value)));
             }
+        }
+        if self.from_ns.or(self.to_ns).is_some() && ![Table::Processes, Table::Losses].contains(&table) {
+            let (from_ns, to_ns) = (self.from_ns.unwrap_or(i64::MIN), self.to_ns.unwrap_or(i64::MAX));
+            let starts = batch.column::<i64>(if table.has("time_ns") { "time_ns" } else { "start_ns" });
+            rows.require(starts.into_iter().zip(batch.column("duration_ns")).collect(), |(start_ns, duration_ns)| {
+                let Some(start_ns) = start_ns else { return true };
+                let end_ns = start_ns.saturating_add(duration_ns.unwrap_or(0));
+                if self.wholly_inside {
+                    from_ns <= start_ns && end_ns <= to_ns
+                } else {
+                    from_ns <= end_ns && start_ns <= to_ns
+                }
+            });
         }
         if table.has("step") {
             self.require_steps(batch, &mut rows);
@@ -103,6 +124,10 @@ impl Filter {
 }
 
 impl Stage for Filter {
+    fn drops_kernels(&self) -> bool {
+        !self.wants(Table::Kernels)
+    }
+
     fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
         let kept = batch.filter(self.passing(&batch))?;
         out.filtered(batch.table(), batch.count() - kept.count());

@@ -252,3 +252,23 @@ fn a_step_that_outgrows_the_budget_has_its_exact_busy_time() {
     let steps = rows::<Step>(&through(AGGREGATED, &Run::new(None, "test", 0), source)[0]);
     assert_eq!(steps.iter().map(|step| step.busy_ns).collect::<Vec<_>>(), [Some(8 * PAIRS)]);
 }
+
+#[test]
+fn a_pause_is_no_part_of_a_step_and_ranges_after_a_warm_up_get_numbers_of_their_own() {
+    let source = |intake: &mut Intake| {
+        for (name, start_ns) in [("k", 0), ("k", 1010), (OPTIMIZER, 1020)] {
+            intake.push(&origin(0), &Kernel { name: name.into(), start_ns, duration_ns: Some(5), ..Kernel::default() });
+        }
+        for (kind, start_ns) in [("resume", 6), ("pause", 8), ("resume", 1008)] {
+            intake.push(&origin(0), &Marker { kind: kind.into(), start_ns, ..Marker::default() });
+        }
+        intake.flush();
+        // Past the lag and the stage's next tick.
+        std::thread::sleep(Duration::from_millis(3500));
+        intake.push(&origin(0), &Marker { duration_ns: Some(9), step: Some(0), is_step: true, ..Marker::default() });
+    };
+    let steps =
+        rows::<Step>(&through(AGGREGATED, &Run::new(None, "test", 0).live(Duration::from_millis(900)), source)[0]);
+    let figures = steps.iter().map(|step| (step.rule.as_str(), step.step, step.duration_ns, step.launches));
+    assert!(figures.eq([("optimizer", 0, Some(25), Some(3)), ("marker", 2, Some(9), Some(0))]), "{steps:?}");
+}

@@ -13,6 +13,17 @@ use foldhash::HashMap;
 pub type Text = arcstr::ArcStr;
 pub use arcstr::literal as text;
 
+/// The value of any column.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "each is its type")]
+pub enum Cell {
+    Null,
+    Integer(i64),
+    Float(f64),
+    Flag(bool),
+    Text(Text),
+}
+
 /// A type that Arrow has a column of.
 pub trait Scalar: Default {
     type Builder: Default + Send;
@@ -24,6 +35,9 @@ pub trait Scalar: Default {
     /// The array is of [`Self::data_type`].
     fn reader(array: &ArrayRef) -> Self::Reader;
     fn read(reader: &Self::Reader, row: usize) -> Option<Self>;
+    fn to_cell(&self) -> Cell;
+    /// `None` if it is of another type, or too large.
+    fn from_cell(cell: Cell) -> Option<Self>;
 }
 
 /// The type of a row's field: a scalar, or an optional one.
@@ -57,7 +71,7 @@ impl<T: Scalar> Value for Option<T> {
 }
 
 macro_rules! plain_scalars {
-    ($($type:ty: $data_type:ident, $builder:ty, $array:ty, $cast:ident;)*) => {$(
+    ($($type:ty: $data_type:ident, $builder:ty, $array:ty, $cast:ident, $cell:ident;)*) => {$(
         impl Scalar for $type {
             type Builder = $builder;
             type Reader = $array;
@@ -79,15 +93,21 @@ macro_rules! plain_scalars {
             fn read(array: &$array, row: usize) -> Option<Self> {
                 array.is_valid(row).then(|| array.value(row))
             }
+            fn to_cell(&self) -> Cell {
+                Cell::$cell((*self).into())
+            }
+            fn from_cell(cell: Cell) -> Option<Self> {
+                if let Cell::$cell(value) = cell { value.try_into().ok() } else { None }
+            }
         }
     )*};
 }
 
 plain_scalars! {
-    i32: Int32, PrimitiveBuilder<Int32Type>, PrimitiveArray<Int32Type>, as_primitive;
-    i64: Int64, PrimitiveBuilder<Int64Type>, PrimitiveArray<Int64Type>, as_primitive;
-    f64: Float64, PrimitiveBuilder<Float64Type>, PrimitiveArray<Float64Type>, as_primitive;
-    bool: Boolean, BooleanBuilder, BooleanArray, as_boolean;
+    i32: Int32, PrimitiveBuilder<Int32Type>, PrimitiveArray<Int32Type>, as_primitive, Integer;
+    i64: Int64, PrimitiveBuilder<Int64Type>, PrimitiveArray<Int64Type>, as_primitive, Integer;
+    f64: Float64, PrimitiveBuilder<Float64Type>, PrimitiveArray<Float64Type>, as_primitive, Float;
+    bool: Boolean, BooleanBuilder, BooleanArray, as_boolean, Flag;
 }
 
 /// Builds a dictionary by the addresses of its texts, so that a kernel's long name is never hashed or compared.
@@ -141,5 +161,13 @@ impl Scalar for Text {
     #[inline]
     fn read((keys, values): &Self::Reader, row: usize) -> Option<Self> {
         keys.is_valid(row).then(|| values[keys.value(row) as usize].clone())
+    }
+
+    fn to_cell(&self) -> Cell {
+        Cell::Text(self.clone())
+    }
+
+    fn from_cell(cell: Cell) -> Option<Self> {
+        if let Cell::Text(text) = cell { Some(text) } else { None }
     }
 }

@@ -73,6 +73,10 @@ tables! {
         scratch_bytes: Option<i64>,
         /// What `name` was before the first `rename` stage. Null if it went through none.
         original_name: Option<Text>,
+        /// On AMD, accumulation registers for each thread. `registers` counts the vector ones.
+        accum_registers: Option<i32>,
+        /// On AMD, scalar registers for each wave.
+        scalar_registers: Option<i32>,
     }
 
     /// A copy or a memset. Columns that `kernels` has too mean the same.
@@ -109,6 +113,8 @@ tables! {
         launch_ns: Option<i64>,
         /// The CUDA graph that it is a node of.
         graph_id: Option<i64>,
+        /// The GPU that it went to, where that is known to be another.
+        target_device: Option<i32>,
     }
 
     /// An allocation or a free, as the driver sees it: a framework's caching allocator makes few.
@@ -131,7 +137,7 @@ tables! {
         device: Option<i32>,
     }
 
-    /// A call of the runtime or the driver. Driver calls that a recorded runtime call makes are left out.
+    /// A call of the runtime or the driver, or a framework's operator. Driver calls that a recorded runtime call makes are left out.
     detail ApiCalls = api_calls of ApiCall {
         /// The function.
         name: Text,
@@ -139,7 +145,7 @@ tables! {
         start_ns: i64,
         /// How long it took.
         duration_ns: Option<i64>,
-        /// `cuda_runtime` or `cuda_driver`.
+        /// `cuda_runtime` or `cuda_driver`; from other profilers also `hip_runtime`, `hsa_core`, `rccl`, `cpu_op` and the like.
         domain: Text,
         /// Ties it to the work that it launched, within the process.
         correlation_id: Option<i64>,
@@ -171,6 +177,58 @@ tables! {
         step: Option<i64>,
         /// Whether this range is the step itself.
         is_step: bool,
+    }
+
+    /// One hardware counter of one dispatch.
+    detail Counters = counters of Counter {
+        /// The kernel.
+        name: Text,
+        /// When it began.
+        start_ns: Option<i64>,
+        /// How long it ran.
+        duration_ns: Option<i64>,
+        /// Its row in `kernels`.
+        dispatch_id: i64,
+        /// The counter.
+        counter: Text,
+        /// Its value, summed over the hardware's units.
+        value: f64,
+        /// The kernel's launch in `api_calls`.
+        correlation_id: Option<i64>,
+        /// The GPU.
+        device: Option<i32>,
+        /// The kernel's step.
+        step: Option<i64>,
+        /// When it was launched.
+        launch_ns: Option<i64>,
+    }
+
+    /// Samples of the program counter at one instruction.
+    detail PcSamples = pc_samples of PcSample {
+        /// The kernel.
+        kernel: Option<Text>,
+        /// When they were taken.
+        start_ns: Option<i64>,
+        /// The instruction's offset in its code object.
+        offset: Option<i64>,
+        /// Its text.
+        instruction: Option<Text>,
+        /// Why the wave did not issue it, such as `waitcnt`. Null if it did, or if that is unknown.
+        stall_reason: Option<Text>,
+        /// How many samples.
+        count: i64,
+        /// Its source file.
+        file: Option<Text>,
+        /// Its line there.
+        line: Option<i32>,
+        /// The kernel's row in `kernels`.
+        dispatch_id: Option<i64>,
+        /// The GPU.
+        device: Option<i32>,
+        /// The kernel's step.
+        step: Option<i64>,
+        /// When it was launched.
+        launch_ns: Option<i64>,
     }
 
     /// One kernel's calls on one GPU in one window of time. Calls that came after the row was written get a further row.
@@ -223,13 +281,13 @@ tables! {
 
     /// A reading of a GPU at one time.
     small Metrics = metrics of Metric {
-        /// What was read, ending in its unit.
+        /// What was read. Our own names end in their unit.
         name: Text,
         /// When.
         time_ns: i64,
         /// The reading.
         value: f64,
-        /// The value in words, where it is a set of flags.
+        /// The value in words, where it is a set of flags; or the unit that another profiler gave.
         detail: Option<Text>,
         /// The GPU.
         device: Option<i32>,
@@ -269,7 +327,7 @@ tables! {
         start_ns: i64,
         /// From then until its end was seen.
         duration_ns: Option<i64>,
-        /// `unix` where its times are nanoseconds since 1970.
+        /// `unix` where its times are nanoseconds since 1970; else `source`.
         clock: Text,
         /// How often torchrun or Slurm had restarted it.
         attempt: i32,
@@ -285,7 +343,7 @@ tables! {
 
     /// Records that did not arrive.
     small Losses = losses of Loss {
-        /// Where they were lost: `job`, `ring`, `stage` or `sink`.
+        /// Where they were lost: `job`, `ring`, `file`, `stage` or `sink`.
         place: Text,
         /// Why.
         reason: Text,

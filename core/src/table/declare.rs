@@ -11,7 +11,7 @@ macro_rules! fields {
     (@impl $name:ident { $($doc:literal $field:ident: $type:ty,)* }) => {
         const _: () = {
             use arrow::array::ArrayRef;
-            use $crate::table::column::{Scalar, Value};
+            use $crate::table::column::{Cell, Scalar, Value};
             use $crate::table::{Column, Fields};
 
             #[derive(Default)]
@@ -21,6 +21,7 @@ macro_rules! fields {
             impl Fields for $name {
                 type Builders = Builders;
                 type Readers = Readers;
+                const NAMES: &[&str] = &[$(stringify!($field),)*];
 
                 fn columns() -> Vec<Column> {
                     vec![$(Column::of::<$type>(stringify!($field), $doc),)*]
@@ -44,6 +45,14 @@ macro_rules! fields {
                 fn read(from: &Readers, row: usize) -> Self {
                     Self { $($field: Value::from_scalar(Scalar::read(&from.$field, row)),)* }
                 }
+
+                fn cells(&self) -> Vec<Cell> {
+                    vec![$(self.$field.to_scalar().map_or(Cell::Null, Scalar::to_cell),)*]
+                }
+
+                fn from_cells(mut cells: impl Iterator<Item = Cell>) -> Self {
+                    Self { $($field: Value::from_scalar(cells.next().and_then(Scalar::from_cell)),)* }
+                }
             }
         };
     };
@@ -66,7 +75,50 @@ macro_rules! tables {
                     &mut rows.$name
                 }
             }
+
+            impl From<$row> for AnyRow {
+                fn from(row: $row) -> Self {
+                    Self::$row(row)
+                }
+            }
         )*
+
+        /// A row of any table.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum AnyRow { $(#[doc = $doc] $row($row),)* }
+
+        impl AnyRow {
+            /// Its table.
+            pub fn table(&self) -> Table {
+                match self { $(Self::$row(_) => Table::$table,)* }
+            }
+
+            /// The names of its columns.
+            pub fn names(table: Table) -> &'static [&'static str] {
+                match table { $(Table::$table => <$row as $crate::table::Fields>::NAMES,)* }
+            }
+
+            /// Its values, in the order of its columns.
+            pub fn cells(&self) -> Vec<$crate::table::Cell> {
+                match self { $(Self::$row(row) => $crate::table::Fields::cells(row),)* }
+            }
+
+            /// A value of the wrong type counts as null.
+            pub fn from_cells(table: Table, cells: impl Iterator<Item = $crate::table::Cell>) -> Self {
+                match table { $(Table::$table => Self::$row($crate::table::Fields::from_cells(cells)),)* }
+            }
+
+            /// The rows of a batch.
+            pub fn of(batch: &$crate::table::Batch) -> Box<dyn Iterator<Item = (Origin, Self)>> {
+                match batch.table() {
+                    $(Table::$table => Box::new(batch.rows().map(|(origin, row)| (origin, Self::$row(row)))),)*
+                }
+            }
+
+            pub(crate) fn push(&self, origin: &Origin, rows: &mut Rows) -> Option<$crate::table::Batch> {
+                match self { $(Self::$row(row) => rows.push(origin, row),)* }
+            }
+        }
 
         /// A table.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

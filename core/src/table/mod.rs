@@ -11,8 +11,8 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
 pub use batch::Batch;
+pub use column::{Cell, Text, text};
 use column::{Scalar, Value};
-pub use column::{Text, text};
 use declarations::Rows;
 pub use declarations::{Origin, Table};
 
@@ -37,7 +37,9 @@ impl Column {
 }
 
 /// A struct whose fields are columns.
+#[allow(missing_docs, reason = "only the declaring macro implements it")]
 pub trait Fields {
+    const NAMES: &[&str];
     type Builders: Default + Send;
     type Readers;
     fn columns() -> Vec<Column>;
@@ -46,6 +48,8 @@ pub trait Fields {
     fn finish(from: &mut Self::Builders) -> Vec<ArrayRef>;
     fn readers(arrays: &[ArrayRef]) -> Self::Readers;
     fn read(from: &Self::Readers, row: usize) -> Self;
+    fn cells(&self) -> Vec<Cell>;
+    fn from_cells(cells: impl Iterator<Item = Cell>) -> Self;
 }
 
 /// A row of a table, less its origin.

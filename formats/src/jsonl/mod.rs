@@ -1,20 +1,29 @@
 //! JSON lines: one object for each row, with its table's name under `table`. Null columns are left out.
 
 use std::fs::File;
-use std::io::{BufWriter, Seek, SeekFrom, Write};
+use std::io::{BufRead, BufWriter, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::json::LineDelimitedWriter;
 use gputap_core::Batch;
 
-use crate::Writer;
+use crate::reading::json::Walk;
+use crate::{Output, Recording, Writer};
 
 struct JsonLines(File);
 
-pub(crate) fn writer(file: File) -> Box<dyn Writer> {
-    Box::new(JsonLines(file))
+pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
+    Ok(Box::new(JsonLines(output.file)))
+}
+
+pub(crate) fn read(input: impl BufRead, recording: &mut Recording) -> Result<()> {
+    let mut walk = Walk::new(input);
+    while walk.peek()?.is_some() {
+        walk.read().and_then(|row| recording.add_note(&row)).with_context(|| walk.place())?;
+    }
+    Ok(())
 }
 
 impl JsonLines {
@@ -30,7 +39,11 @@ impl JsonLines {
 }
 
 impl Writer for JsonLines {
-    fn write(&mut self, batch: &Batch) -> Result<()> {
+    fn recovers(&self) -> bool {
+        true
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<u64> {
         // A pipe has no position, and nothing can be taken back from it.
         let before = self.0.stream_position().ok();
         let outcome = self.append(batch);
@@ -38,6 +51,6 @@ impl Writer for JsonLines {
             // A full disk must leave no half line for the next batch to run into. The first error is the one to report.
             let _ = self.0.set_len(before).and_then(|()| self.0.seek(SeekFrom::Start(before)));
         }
-        outcome
+        outcome.map(|()| batch.count())
     }
 }

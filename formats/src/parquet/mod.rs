@@ -4,6 +4,7 @@ mod read;
 mod write;
 
 pub use read::read;
+pub(crate) use read::read_into;
 pub use write::{stored_columns, writer_options};
 
 const VERSION_KEY: &str = "gputap.schema_version";

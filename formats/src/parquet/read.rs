@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use gputap_core::internal::SCHEMA_VERSION;
+use gputap_core::internal::{AnyRow, SCHEMA_VERSION};
 use gputap_core::{Batch, Table};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::file::reader::ChunkReader;
 
 use super::{JOB_KEY, PARTITION_COLUMN, TABLE_KEY, VERSION_KEY};
+use crate::Recording;
 
 /// The file's rows, a batch at a time.
 pub fn read<F: ChunkReader + 'static>(file: F) -> Result<impl Iterator<Item = Result<Batch>> + use<F>> {
-    let reader = ParquetRecordBatchReaderBuilder::try_new(file)?;
+    let reader = ParquetRecordBatchReaderBuilder::try_new(file).context("it is damaged or cut off")?;
     let metadata =
         |key: &str| reader.schema().metadata().get(key).cloned().context("gputap did not write this Parquet file");
     let (version, table, job) = (metadata(VERSION_KEY)?, metadata(TABLE_KEY)?, metadata(JOB_KEY)?);
@@ -28,4 +29,19 @@ pub fn read<F: ChunkReader + 'static>(file: F) -> Result<impl Iterator<Item = Re
             records.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(records.columns().to_vec());
         Batch::new(table, &RecordBatch::try_from_iter(columns.chain([(PARTITION_COLUMN, job)]))?)
     }))
+}
+
+pub(crate) fn read_into(path: &std::path::Path, recording: &mut Recording) -> Result<()> {
+    let each = || {
+        for batch in read(std::fs::File::open(path)?)? {
+            for (origin, row) in AnyRow::of(&batch?) {
+                let process = recording.process_of(&origin)?;
+                recording.add(process, row)?;
+            }
+        }
+        Ok(())
+    };
+    // The parquet crate panics at some damage.
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(each))
+        .unwrap_or_else(|_| Err(anyhow::anyhow!("it is damaged")))
 }

@@ -1,70 +1,92 @@
-//! The `file` sink: drives a format's writer, into one file or one for each process or rank.
+//! The `file` sink: drives a format's writer, into one output or one for each process or rank.
 
-mod name;
+pub(crate) mod name;
+mod place;
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use gputap_config::Options;
-use gputap_core::internal::Origin;
 use gputap_core::{Batch, Receipt, Run, Sink, Table};
-use gputap_formats::{FORMATS, Format, Writer};
+use gputap_formats::{Format, Output, Writer};
 use serde::Deserialize;
 use tokio::task::block_in_place;
 
 use name::{Key, Template};
+use place::Place;
+
+/// The outputs of this many processes that have ended stay open, for late rows about them.
+const ENDED_BUT_OPEN: usize = 64;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Config {
     format: String,
     path: String,
+    #[serde(default)]
+    group_by_queue: bool,
+    stats: Option<bool>,
 }
 
 /// Makes a `file` sink.
 pub fn file(options: &Options, run: &Run) -> Result<Box<dyn Sink>> {
-    let Config { format, path } = options.parse()?;
-    let format = FORMATS.iter().find(|known| known.name == format).ok_or_else(|| {
-        let advice = gputap_config::nearest(&format, FORMATS.iter().map(|known| known.name));
-        options.error("format", format!("unknown format `{format}`; {advice}"))
+    let config: Config = options.parse()?;
+    let format = Format::named(&config.format).ok_or_else(|| {
+        let advice = gputap_config::nearest(&config.format, Format::all_names());
+        options.error("format", format!("unknown format `{}`; {advice}", config.format))
     })?;
-    let template = Template::parse(&path, format, run).map_err(|cause| options.error("path", cause))?;
-    let own = run.origin().clone();
-    Ok(Box::new(FileSink { format, template, own, open: HashMap::new(), ended: Vec::new(), first: None, files: 0 }))
+    let template = Template::parse(&config.path, format, run).map_err(|cause| options.error("path", cause))?;
+    let (open, ended, finished, written) = Default::default();
+    Ok(Box::new(FileSink {
+        config,
+        format,
+        template,
+        run: run.clone(),
+        open,
+        ended,
+        finished,
+        written,
+        run_failed: false,
+    }))
+}
+
+struct Open {
+    /// `None` after a failure that it cannot go on from.
+    writer: Option<Box<dyn Writer>>,
+    place: Place,
 }
 
 struct FileSink {
+    config: Config,
     format: &'static Format,
     template: Template,
-    own: Origin,
-    open: HashMap<Key, Box<dyn Writer>>,
-    /// Files of processes that have ended, oldest first. They stay open a while, for late rows about them.
+    run: Run,
+    open: BTreeMap<Key, Open>,
+    /// Oldest first.
     ended: Vec<Key>,
-    first: Option<PathBuf>,
-    files: usize,
+    /// A conversion's outputs that wait for its end.
+    finished: Vec<Place>,
+    /// The first output that is in place, and how many are.
+    written: (Option<PathBuf>, usize),
+    run_failed: bool,
 }
 
-const ENDED_BUT_OPEN: usize = 64;
-
 impl FileSink {
-    fn writer(&mut self, key: Key) -> Result<&mut Box<dyn Writer>> {
+    fn output(&mut self, key: Key) -> Result<&mut Open> {
         let vacant = match self.open.entry(key) {
             Entry::Occupied(open) => return Ok(open.into_mut()),
             Entry::Vacant(vacant) => vacant,
         };
-        let wanted = self.template.path(key);
-        let (file, path) = create(&wanted, &self.own).with_context(|| format!("cannot create {}", wanted.display()))?;
-        if path != wanted {
-            tracing::warn!("{} exists, so this run writes {}", wanted.display(), path.display());
-        }
-        self.files += 1;
-        self.first.get_or_insert(path);
-        Ok(vacant.insert((self.format.writer)(file)))
+        let (place, file, path) = Place::take(self.template.paths(key, self.run.origin()), self.format, &self.run)?;
+        let (group_by_queue, stats) =
+            (self.config.group_by_queue, self.config.stats.unwrap_or(self.run.lag().is_none()));
+        let writer = (self.format.open)(Output { file, path, run: self.run.clone(), group_by_queue, stats });
+        let open = vacant.insert(Open { writer: None, place });
+        open.writer = Some(writer?);
+        Ok(open)
     }
 
     fn store(&mut self, batch: &Batch, mut receipt: Receipt) -> Result<()> {
@@ -72,45 +94,82 @@ impl FileSink {
         let keys: Vec<_> = origins.map(|(pid, rank)| self.template.key(pid.unwrap_or(0), rank.unwrap_or(0))).collect();
         for key in keys.iter().copied().collect::<BTreeSet<_>>() {
             let part = batch.filter(keys.iter().map(|other| *other == key))?;
-            self.writer(key)?.write(&part)?;
-            receipt.split(part.count()).written();
-            if batch.table() == Table::Processes && key.0.is_some() {
+            let (mut share, open) = (receipt.split(part.count()), self.output(key)?);
+            let taken = open.writer.as_mut().context("it has failed before")?.write(&part);
+            open.writer.take_if(|writer| taken.is_err() && !writer.recovers());
+            share.split(taken?).written();
+            share.filtered();
+            // A recording's processes come one after another, and a rank may have several.
+            if batch.table() == Table::Processes && key.0.is_some() && self.run.lag().is_some() {
                 self.ended.push(key);
             }
         }
-        for key in self.ended.drain(..self.ended.len().saturating_sub(ENDED_BUT_OPEN)) {
-            self.open.remove(&key);
+        let due: Vec<_> = self.ended.drain(..self.ended.len().saturating_sub(ENDED_BUT_OPEN)).collect();
+        due.into_iter().try_for_each(|key| self.finish(key))
+    }
+
+    fn finish(&mut self, key: Key) -> Result<()> {
+        let Some(Open { writer: Some(writer), place }) = self.open.remove(&key) else { return Ok(()) };
+        writer.finish().with_context(|| format!("cannot complete {}", place.path.display()))?;
+        if place.is_staged() {
+            self.finished.push(place)
+        } else {
+            self.count(place.path)
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, path: PathBuf) {
+        self.written = (self.written.0.take().or(Some(path)), self.written.1 + 1);
+    }
+
+    fn finish_all(&mut self) -> Result<()> {
+        let keys: Vec<_> = self.open.keys().copied().collect();
+        keys.into_iter().map(|key| self.finish(key)).collect::<Vec<_>>().into_iter().collect::<Result<()>>()?;
+        for place in std::mem::take(&mut self.finished) {
+            if self.run_failed {
+                tracing::warn!("{} is not written, since the conversion has failed", place.path.display());
+            } else {
+                self.count(place.path.clone());
+                place.publish(self.format)?;
+            }
         }
         Ok(())
     }
 }
 
-fn create(wanted: &Path, own: &Origin) -> io::Result<(File, PathBuf)> {
-    std::fs::create_dir_all(wanted.parent().unwrap_or(wanted))?;
-    // A named pipe is there to be written to.
-    if wanted.metadata().is_ok_and(|found| !found.is_file()) {
-        return Ok((File::options().write(true).open(wanted)?, wanted.to_owned()));
-    }
-    let mut tries = name::alternatives(wanted, own).map(|path| Ok::<_, io::Error>((File::create_new(&path)?, path)));
-    let free = tries.find(|tried| !tried.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists));
-    free.unwrap_or(Err(ErrorKind::AlreadyExists.into()))
-}
-
 #[async_trait]
 impl Sink for FileSink {
     async fn open(&mut self) -> Result<()> {
+        (self.format.check)()?;
         if self.template.splits() {
             return crate::prepare_folder(&self.template.folder());
         }
-        block_in_place(|| self.writer((None, None)).map(drop))
+        block_in_place(|| self.output((None, None)).map(drop))
     }
 
     async fn write(&mut self, batch: Batch, receipt: Receipt) -> Result<()> {
         block_in_place(|| self.store(&batch, receipt))
     }
 
+    async fn tick(&mut self) -> Result<()> {
+        let tick = |open: &mut Open| {
+            open.writer.as_mut().map_or(Ok(()), |writer| writer.tick()).inspect_err(|_| open.writer = None)
+        };
+        block_in_place(|| self.open.values_mut().filter(|_| self.run.lag().is_some()).try_for_each(tick))
+    }
+
+    fn run_failed(&mut self) {
+        self.run_failed = true;
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        block_in_place(|| self.finish_all())
+    }
+
     fn location(&self) -> Vec<String> {
-        let more = if self.files > 1 { format!(" and {} more", self.files - 1) } else { String::new() };
-        self.first.iter().map(|path| format!("Wrote {}{more}", path.display())).collect()
+        let more = if self.written.1 > 1 { format!(" and {} more", self.written.1 - 1) } else { String::new() };
+        let shown = |path: &PathBuf| path.display().to_string().replace("_agent_info.csv", "_*.csv");
+        self.written.0.iter().map(|path| format!("Wrote {}{more}", shown(path))).collect()
     }
 }

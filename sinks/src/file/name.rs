@@ -14,27 +14,45 @@ enum Part {
 }
 
 /// A path in which all is filled in but the process and the rank.
-pub(super) struct Template(Vec<Part>);
+pub(super) struct Template {
+    parts: Vec<Part>,
+    suffix: &'static str,
+}
 
 /// What tells one of a sink's files from another: the pid and the rank, where the path has them.
 pub(super) type Key = (Option<i64>, Option<i32>);
+
+/// The words that a path may hold between percent signs, and that are the same for a whole run.
+pub(crate) fn words(run: &Run) -> [(&'static str, String); 4] {
+    // A value is one part of a name, whatever it holds.
+    let part = |value: &str| if value == ".." { "__".to_owned() } else { value.replace('/', "_") };
+    [("tag", run.tag()), ("hostname", run.host()), ("job", run.job()), ("run", run.id())]
+        .map(|(word, value)| (word, part(value)))
+}
 
 impl Template {
     pub(super) fn parse(path: &str, format: &Format, run: &Run) -> Result<Self, String> {
         if path.contains("://") {
             return Err("only Parquet can go to a URL; give this format a local folder".to_owned());
         }
-        // A value is one part of a name, whatever it holds.
-        let text = |value: &str| Part::Text(value.replace('/', "_"));
-        let keys = [
-            ("tag", text(run.tag())),
-            ("hostname", text(run.host())),
-            ("job", text(run.job())),
-            ("run", text(run.id())),
-            ("pid", Part::Pid),
-            ("rank", Part::Rank),
-        ];
-        let (mut parts, mut rest) = (Vec::new(), path);
+        if path.is_empty() || path.ends_with('/') {
+            return Err("it must end in a file's name".to_owned());
+        }
+        if let Some(form) = ["%env{", "%ENV{", "%q{", "$ENV{"].iter().find(|form| path.contains(**form)) {
+            return Err(format!("gputap does not fill in `{form}…}}`; let the shell do that, or use %rank%"));
+        }
+        // A name with the format's extension is the whole name, unless the format is a set of files.
+        let extension = &format.suffix[format.suffix.rfind('.').unwrap_or(0)..];
+        let is_whole = path.ends_with(extension) && !["csv", "config"].contains(&format.names[0]);
+        let (mut rest, suffix) =
+            (path.strip_suffix(extension).unwrap_or(path), if is_whole { extension } else { format.suffix });
+
+        let keys: Vec<_> = words(run)
+            .map(|(word, value)| (word, Part::Text(value)))
+            .into_iter()
+            .chain([("pid", Part::Pid), ("rank", Part::Rank)])
+            .collect();
+        let mut parts = Vec::new();
         while let Some((before, after)) = rest.split_once('%') {
             parts.push(Part::Text(before.to_owned()));
             let is_word = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphabetic());
@@ -48,46 +66,40 @@ impl Template {
             parts.push(keys.iter().find(|key| key.0 == word).ok_or_else(unknown)?.1.clone());
             rest = tail;
         }
-        if path.is_empty() || path.ends_with('/') {
-            return Err("it must end in a file's name".to_owned());
-        }
-        let whole = Path::new(path).extension().is_some_and(|extension| extension == format.extension);
-        parts.push(Part::Text(if whole { rest.to_owned() } else { format!("{rest}_results.{}", format.extension) }));
-        Ok(Self(parts))
+        parts.push(Part::Text(rest.to_owned()));
+        Ok(Self { parts, suffix })
     }
 
     pub(super) fn splits(&self) -> bool {
-        self.0.iter().any(|part| !matches!(part, Part::Text(_)))
+        self.parts.iter().any(|part| !matches!(part, Part::Text(_)))
     }
 
     pub(super) fn key(&self, pid: i64, rank: i32) -> Key {
-        (self.0.contains(&Part::Pid).then_some(pid), self.0.contains(&Part::Rank).then_some(rank))
+        (self.parts.contains(&Part::Pid).then_some(pid), self.parts.contains(&Part::Rank).then_some(rank))
     }
 
-    pub(super) fn path(&self, (pid, rank): Key) -> PathBuf {
+    /// The names to try in turn, so that no file is overwritten: the path itself, then with gputap's host and pid,
+    /// then with a number as well.
+    pub(super) fn paths(&self, (pid, rank): Key, own: &Origin) -> impl Iterator<Item = PathBuf> + use<> {
         let fill = |part: &Part| match part {
             Part::Text(text) => text.clone(),
             Part::Pid => pid.unwrap_or_default().to_string(),
             Part::Rank => rank.unwrap_or_default().to_string(),
         };
-        self.0.iter().map(fill).collect::<String>().into()
+        let (stem, suffix, ours) =
+            (self.parts.iter().map(fill).collect::<String>(), self.suffix, format!("-{}-{}", own.host, own.pid));
+        let marks =
+            [String::new(), ours.clone()].into_iter().chain((2..).map(move |number| format!("{ours}-{number}")));
+        marks.map(move |mark| format!("{stem}{mark}{suffix}").into())
     }
 
     /// The deepest folder that all the files are under.
     pub(super) fn folder(&self) -> PathBuf {
-        let fixed: String =
-            self.0.iter().map_while(|part| if let Part::Text(text) = part { Some(&**text) } else { None }).collect();
-        fixed.rfind('/').map_or(".", |end| &fixed[..=end]).into()
+        let fixed: String = self
+            .parts
+            .iter()
+            .map_while(|part| if let Part::Text(text) = part { Some(&**text) } else { None })
+            .collect();
+        Path::new(fixed.rfind('/').map_or(".", |end| &fixed[..=end])).to_owned()
     }
-}
-
-/// The names to try in turn, so that no file is ever overwritten: the path itself, then with gputap's host and pid,
-/// then with a number as well.
-pub(super) fn alternatives<'a>(path: &'a Path, own: &'a Origin) -> impl Iterator<Item = PathBuf> + 'a {
-    let (stem, extension) =
-        (path.file_stem().unwrap_or_default().display(), path.extension().unwrap_or_default().display());
-    let numbers = [String::new()].into_iter().chain((2..).map(|number| format!("-{number}")));
-    let others =
-        numbers.map(move |number| path.with_file_name(format!("{stem}-{}-{}{number}.{extension}", own.host, own.pid)));
-    [path.to_owned()].into_iter().chain(others)
 }

@@ -29,6 +29,10 @@ impl Receipts {
         self.0.is_empty()
     }
 
+    pub(super) fn filtered(self) {
+        self.0.into_values().for_each(Receipt::filtered);
+    }
+
     pub(super) fn lost(self, reason: &'static str) {
         self.0.into_values().for_each(|receipt| receipt.lost(reason));
     }

@@ -226,6 +226,8 @@ impl Target {
         let values = self.headers.values().filter_map(|value| value.to_str().ok()).flat_map(str::split_whitespace);
         let in_query = self.url.query().into_iter().flat_map(|query| query.split(['&', '=']));
         let secrets = values.chain(self.url.password()).chain(in_query).filter(|secret| secret.len() > 3);
+        // A URL's password is sent encoded.
+        let text = text.split_inclusive("Basic ").next().unwrap_or_default();
         secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
     }
 }

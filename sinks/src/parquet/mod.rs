@@ -5,6 +5,8 @@ mod store;
 mod upload;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -44,9 +46,13 @@ impl Default for Config {
 /// Makes a `parquet` sink.
 pub fn parquet(options: &Options, run: &Run) -> Result<Box<dyn Sink>> {
     let config: Config = options.parse()?;
-    let location = Location::parse(&config.url, &config.options).map_err(|cause| options.error("url", cause))?;
+    // One folder holds all processes, so these two are gputap's own.
+    let own = [("pid", run.origin().pid.to_string()), ("rank", run.origin().rank.to_string())];
+    let words = crate::file::name::words(run).into_iter().chain(own);
+    let url = words.fold(config.url.clone(), |url, (word, value)| url.replace(&format!("%{word}%"), &value));
+    let location = Location::parse(&url, &config.options).map_err(|cause| options.error("url", cause))?;
     let (open, stored) = Default::default();
-    Ok(Box::new(ParquetSink { config, location, run: run.clone(), store: None, open, stored, sequence: 0 }))
+    Ok(Box::new(ParquetSink { config, location, run: run.clone(), store: None, open, stored }))
 }
 
 struct ParquetSink {
@@ -57,7 +63,6 @@ struct ParquetSink {
     open: BTreeMap<Table, Upload>,
     /// The tables of which this run has finished a file with rows.
     stored: BTreeSet<Table>,
-    sequence: u64,
 }
 
 impl ParquetSink {
@@ -65,9 +70,10 @@ impl ParquetSink {
         self.store.as_ref().context("it was not opened")
     }
 
-    fn begin(&mut self, table: Table) -> Result<Upload> {
-        self.sequence += 1;
-        Upload::begin(self.store()?, &self.run, table, self.sequence)
+    fn begin(&self, table: Table) -> Result<Upload> {
+        // Of all sinks, in case two share a folder.
+        static SEQUENCE: AtomicU64 = AtomicU64::new(1);
+        Upload::begin(self.store()?, &self.run, table, SEQUENCE.fetch_add(1, Relaxed))
     }
 
     /// Finishes the files that are due. One that fails does not stop the others.

@@ -38,7 +38,12 @@ impl Default for Config {
 
 /// Makes an `aggregate` stage.
 pub fn aggregate(options: &Options, run: &Run) -> Result<Box<dyn Stage>> {
-    Ok(Box::new(Aggregate { config: options.parse()?, lag: run.lag(), processes: HashMap::default() }))
+    Ok(Box::new(Aggregate {
+        config: options.parse()?,
+        lag: run.lag(),
+        recomputes: run.has_raw.filter(|&has_raw| has_raw),
+        processes: HashMap::default(),
+    }))
 }
 
 /// Which of the open windows and steps to write.
@@ -53,21 +58,24 @@ enum Due {
 struct Process {
     windows: Windows,
     steps: Steps,
-    /// Whether its raw rows come this far. If they do not, an earlier stage's aggregates pass as they are.
-    has_raw: bool,
+    /// Whether its raw rows came before any aggregates of them. Those are then replaced. Else they stand: an earlier
+    /// stage has dropped the raw rows, or a recording has brought its own.
+    recomputes: Option<bool>,
     touched: Instant,
 }
 
 struct Aggregate {
     config: Config,
     lag: Option<Duration>,
+    /// What is known of [`Process::recomputes`] beforehand.
+    recomputes: Option<bool>,
     processes: HashMap<Origin, Process>,
 }
 
 impl Aggregate {
     fn of(&mut self, origin: Origin) -> &mut Process {
         let (windows, now) = (Windows::new(self.config.window.0), Instant::now());
-        let fresh = Process { windows, steps: Steps::default(), has_raw: false, touched: now };
+        let fresh = Process { windows, steps: Steps::default(), recomputes: self.recomputes, touched: now };
         let process = self.processes.entry(origin).or_insert(fresh);
         process.touched = now;
         process
@@ -79,7 +87,9 @@ impl Aggregate {
         let [starts, durations, steps] = ["start_ns", "duration_ns", "step"].map(|column| batch.column::<i64>(column));
         for (origin, rows) in batch.by_origin() {
             let process = self.of(origin);
-            process.has_raw |= is_kernel;
+            if !*process.recomputes.get_or_insert(true) {
+                continue;
+            }
             for row in rows {
                 let (start_ns, duration_ns) = (starts[row].unwrap_or(0), durations[row]);
                 if let (true, Some(name), Some(duration_ns)) = (is_kernel, &names[row], duration_ns) {
@@ -92,17 +102,16 @@ impl Aggregate {
         }
     }
 
-    fn has_raw(&self, origin: &Origin) -> bool {
-        self.processes.get(origin).is_some_and(|process| process.has_raw)
-    }
-
     fn add_steps(&mut self, batch: &Batch, out: &mut Emitter) -> Result<()> {
         let mut passing = Vec::new();
         for (origin, step) in batch.rows::<Step>() {
-            passing.push(step.launches.is_some() && !self.has_raw(&origin));
-            if passing.last() == Some(&false) && !self.of(origin).steps.bound(step, Instant::now()) {
+            let (process, is_added_up) = (self.of(origin), step.launches.is_some());
+            let recomputes = *process.recomputes.get_or_insert(!is_added_up);
+            let passes = is_added_up && !recomputes;
+            if !(passes || (recomputes && process.steps.bound(step, process.touched))) {
                 out.filtered(Table::Steps, 1);
             }
+            passing.push(passes);
         }
         out.pass(batch.filter(passing)?);
         Ok(())
@@ -123,6 +132,10 @@ impl Aggregate {
 }
 
 impl Stage for Aggregate {
+    fn drops_kernels(&self) -> bool {
+        !self.config.keep_raw
+    }
+
     fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
         let table = batch.table();
         let mut kept = vec![self.config.keep_raw || !table.is_detail(); batch.count() as usize];
@@ -130,7 +143,10 @@ impl Stage for Aggregate {
             Table::Kernels | Table::Copies => self.add_work(&batch),
             Table::Steps => self.add_steps(&batch, out)?,
             Table::KernelStats => {
-                let replaced = batch.by_origin().into_iter().filter(|(origin, _)| self.has_raw(origin));
+                let replaced = batch
+                    .by_origin()
+                    .into_iter()
+                    .filter(|(origin, _)| *self.of(origin.clone()).recomputes.get_or_insert(false));
                 replaced.flat_map(|(_, rows)| rows).for_each(|row| kept[row] = false);
             }
             Table::Processes => {

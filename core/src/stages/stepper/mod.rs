@@ -29,8 +29,19 @@ pub struct Stepper {
     /// Batches in the order of their arrival, each with its time if it has to wait.
     held: VecDeque<(Option<Instant>, Batch)>,
     held_bytes: usize,
-    /// `None` for a process that opens step ranges.
-    processes: HashMap<Origin, Option<Timeline>>,
+    processes: HashMap<Origin, Rule>,
+}
+
+enum Rule {
+    /// What is added to the ranges' numbers: a warm-up outside any range may have taken the first ones.
+    Ranges(i64),
+    Optimizer(Box<Timeline>),
+}
+
+impl Rule {
+    fn timeline(&mut self) -> Option<&mut Timeline> {
+        if let Self::Optimizer(timeline) = self { Some(timeline) } else { None }
+    }
 }
 
 /// Each row's place in the order of launching.
@@ -46,40 +57,41 @@ fn is_numbered(table: Table) -> bool {
     table.is_detail() && table.has("step")
 }
 
+/// What the batch's rows mean for a timeline.
+fn events_of(batch: &Batch, Pattern(optimizer): &Pattern) -> Vec<Option<Event>> {
+    let kinds = match batch.table() {
+        Table::Kernels => {
+            // A recording may have been renamed.
+            let [original, present] =
+                ["original_name", "name"].map(|column| batch.derive(column, |name| optimizer.is_match(name)));
+            let kind = |matches| Some(if matches == Some(true) { Kind::Optimizer } else { Kind::Work });
+            original.into_iter().zip(present).map(|(original, present)| kind(original.or(present))).collect()
+        }
+        _ => {
+            let kind = |kind: &str| {
+                [("pause", Kind::Pause), ("resume", Kind::Resume)].into_iter().find(|known| known.0 == kind)
+            };
+            batch.derive("kind", kind).into_iter().map(|known| Some(known??.1)).collect::<Vec<_>>()
+        }
+    };
+    let (starts, durations, tids) = (batch.column("start_ns"), batch.column("duration_ns"), batch.column("tid"));
+    let event = |(row, (kind, moment)): (usize, (Option<Kind>, _))| {
+        let start_ns: i64 = starts[row]?;
+        Some(Event {
+            kind: kind?,
+            moment,
+            start_ns,
+            end_ns: start_ns.saturating_add(durations[row].unwrap_or(0)),
+            tid: tids[row],
+        })
+    };
+    kinds.into_iter().zip(moments(batch)).enumerate().map(event).collect()
+}
+
 impl Stepper {
     /// `optimizer` matches the names of the optimizer's kernels.
     pub fn new(optimizer: Pattern, run: &Run) -> Self {
         Self { optimizer, lag: run.lag(), held: VecDeque::new(), held_bytes: 0, processes: HashMap::default() }
-    }
-
-    /// What the batch's rows mean for a timeline.
-    fn events(&self, batch: &Batch) -> Vec<Option<Event>> {
-        let kinds = match batch.table() {
-            Table::Kernels => {
-                // A recording may have been renamed.
-                let [original, present] = ["original_name", "name"]
-                    .map(|column| batch.derive(column, |name| self.optimizer.0.is_match(name)));
-                let kind = |matches| Some(if matches == Some(true) { Kind::Optimizer } else { Kind::Work });
-                original.into_iter().zip(present).map(|(original, present)| kind(original.or(present))).collect()
-            }
-            _ => batch
-                .derive("kind", |kind| kind == "resume")
-                .into_iter()
-                .map(|is| is?.then_some(Kind::Resume))
-                .collect::<Vec<_>>(),
-        };
-        let (starts, durations, tids) = (batch.column("start_ns"), batch.column("duration_ns"), batch.column("tid"));
-        let event = |(row, (kind, moment)): (usize, (Option<Kind>, _))| {
-            let start_ns: i64 = starts[row]?;
-            Some(Event {
-                kind: kind?,
-                moment,
-                start_ns,
-                end_ns: start_ns.saturating_add(durations[row].unwrap_or(0)),
-                tid: tids[row],
-            })
-        };
-        kinds.into_iter().zip(moments(batch)).enumerate().map(event).collect()
     }
 
     /// Takes note of a batch, and says whether it must wait.
@@ -87,12 +99,17 @@ impl Stepper {
         let (table, steps, mut events, mut waits) = (batch.table(), batch.column::<i64>("step"), None, false);
         for (origin, rows) in batch.by_origin() {
             if table == Table::Processes {
-                self.processes.get_mut(&origin).into_iter().flatten().for_each(Timeline::end);
+                self.processes.get_mut(&origin).and_then(Rule::timeline).into_iter().for_each(Timeline::end);
             } else if rows.iter().any(|&row| steps[row].is_some()) {
-                self.processes.insert(origin, None);
-            } else if self.processes.get(&origin).map_or(table != Table::Markers, Option::is_some) {
-                let events: &Vec<_> = events.get_or_insert_with(|| self.events(batch));
-                let timeline = self.processes.entry(origin).or_default().get_or_insert_default();
+                let rule = self.processes.entry(origin).or_insert(Rule::Ranges(0));
+                if let Some(offset) = rule.timeline().map(|timeline| timeline.next_number()) {
+                    *rule = Rule::Ranges(offset);
+                }
+            } else if (table != Table::Markers || self.processes.contains_key(&origin))
+                && let Some(timeline) =
+                    self.processes.entry(origin).or_insert_with(|| Rule::Optimizer(Box::default())).timeline()
+            {
+                let events: &Vec<_> = events.get_or_insert_with(|| events_of(batch, &self.optimizer));
                 timeline.learn(rows.iter().filter_map(|&row| events[row]));
                 waits = true;
             }
@@ -103,14 +120,26 @@ impl Stepper {
     fn number(&mut self, mut batch: Batch, out: &mut Emitter) -> Result<()> {
         let mut found = Vec::new();
         if batch.table() == Table::Processes {
-            batch.by_origin().iter().for_each(|(origin, _)| _ = self.processes.remove(origin));
-        } else if is_numbered(batch.table()) && self.processes.values().any(Option::is_some) {
+            for (origin, _) in batch.by_origin() {
+                if self.processes.get_mut(&origin).and_then(Rule::timeline).is_none_or(|timeline| timeline.has_ended())
+                {
+                    self.processes.remove(&origin);
+                }
+            }
+        } else if is_numbered(batch.table()) && self.processes.values().any(|rule| !matches!(rule, Rule::Ranges(0))) {
             let (mut steps, moments) = (batch.column::<i64>("step"), moments(&batch));
             for (origin, rows) in batch.by_origin() {
-                let Some(Some(timeline)) = self.processes.get_mut(&origin) else { continue };
-                let until = rows.iter().map(|&row| moments[row]).max().unwrap_or_default();
-                found.extend(timeline.settle(until).into_iter().map(|step| (origin.clone(), step)));
-                rows.into_iter().for_each(|row| steps[row] = timeline.step_at(moments[row]));
+                match self.processes.get_mut(&origin) {
+                    Some(Rule::Optimizer(timeline)) => {
+                        let until = rows.iter().map(|&row| moments[row]).max().unwrap_or_default();
+                        found.extend(timeline.settle(until).into_iter().map(|step| (origin.clone(), step)));
+                        rows.into_iter().for_each(|row| steps[row] = timeline.step_at(moments[row]));
+                    }
+                    Some(Rule::Ranges(offset)) => rows
+                        .into_iter()
+                        .for_each(|row| steps[row] = steps[row].map(|step| step.saturating_add(*offset))),
+                    None => {}
+                }
             }
             batch = batch.with_column("step", steps)?;
         }
@@ -156,7 +185,7 @@ impl Stage for Stepper {
     }
 
     fn finish(&mut self, out: &mut Emitter) -> Result<()> {
-        self.processes.values_mut().flatten().for_each(Timeline::end);
+        self.processes.values_mut().filter_map(Rule::timeline).for_each(Timeline::end);
         self.release(true, out)
     }
 }

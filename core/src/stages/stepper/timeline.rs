@@ -17,7 +17,8 @@ pub(super) type Moment = (i64, i64);
 pub(super) enum Kind {
     Work,
     Optimizer,
-    /// The capture resumed. The pause is no part of the next step.
+    /// The capture paused. The time until it resumes is no part of a step.
+    Pause,
     Resume,
 }
 
@@ -34,6 +35,8 @@ pub(super) struct Event {
 #[derive(Default)]
 struct Current {
     start_ns: Option<i64>,
+    paused_since_ns: Option<i64>,
+    paused_ns: i64,
     /// The thread of its first kernel that is not the optimizer's.
     first_thread: Option<Option<i64>>,
     has_other_threads: bool,
@@ -54,6 +57,8 @@ pub(super) struct Timeline {
 impl Timeline {
     pub(super) fn learn(&mut self, events: impl Iterator<Item = Event>) {
         for event in events {
+            // A process that became another program goes on.
+            self.ended = false;
             self.last_optimizer = self.last_optimizer.max((event.kind == Kind::Optimizer).then_some(event.moment));
             self.unsettled.push(event);
         }
@@ -62,6 +67,15 @@ impl Timeline {
     /// Says that no more will come.
     pub(super) fn end(&mut self) {
         self.ended = true;
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// The lowest number that it has given to no row.
+    pub(super) fn next_number(&self) -> i64 {
+        self.steps + i64::from(self.steps > 0)
     }
 
     /// Takes everything up to `until` as known, and returns the steps that end in it.
@@ -80,8 +94,15 @@ impl Timeline {
             return None;
         }
         let current = &mut self.current;
+        if event.kind == Kind::Pause {
+            current.paused_since_ns =
+                current.paused_since_ns.or(current.start_ns.map(|start_ns| start_ns.max(event.start_ns)));
+            return None;
+        }
+        if let Some(since_ns) = current.paused_since_ns.take() {
+            current.paused_ns = current.paused_ns.saturating_add(event.start_ns.saturating_sub(since_ns).max(0));
+        }
         if event.kind == Kind::Resume {
-            current.start_ns = None;
             return None;
         }
         let start_ns = *current.start_ns.get_or_insert(event.start_ns);
@@ -100,13 +121,13 @@ impl Timeline {
             *end = event.moment;
             return None;
         }
+        let duration_ns = Some(event.end_ns.saturating_sub(start_ns).saturating_sub(current.paused_ns).max(0));
         *current = Current { start_ns: Some(event.end_ns), ..Current::default() };
         if self.ends.len() == REMEMBERED_STEPS {
             self.ends.pop_front();
         }
         self.ends.push_back(event.moment);
         self.steps += 1;
-        let duration_ns = Some(event.end_ns.saturating_sub(start_ns).max(0));
         Some(Step {
             name: text!("step"),
             start_ns,

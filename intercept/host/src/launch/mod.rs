@@ -33,9 +33,21 @@ pub struct Job {
 
 impl Job {
     /// Starts `program` so that it and all its descendants report to `live`.
-    pub fn start(program: &OsString, arguments: &[OsString], agent: &Agent, live: &mut Live) -> io::Result<Self> {
+    pub fn start(
+        program: &OsString,
+        arguments: &[OsString],
+        preload: &[OsString],
+        agent: &Agent,
+        live: &mut Live,
+    ) -> io::Result<Self> {
         let mut command = Command::new(program);
         command.args(arguments).env(SETTINGS_VARIABLE, live.settings().encode());
+        let [asked, inherited] =
+            ["ROCPROF_PRELOAD", "LD_PRELOAD"].map(|name| std::env::var_os(name).filter(|value| !value.is_empty()));
+        if asked.is_some() || !preload.is_empty() {
+            let libraries: Vec<_> = asked.into_iter().chain(preload.iter().cloned()).chain(inherited).collect();
+            command.env("LD_PRELOAD", libraries.join(":".as_ref()));
+        }
         for variable in INJECTION_VARIABLES {
             if let Some(other) = std::env::var_os(variable).filter(|other| !other.is_empty()) {
                 tracing::warn!("{variable} named {}, which gputap takes the place of", other.display());

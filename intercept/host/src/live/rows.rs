@@ -72,6 +72,8 @@ pub(super) fn kernel(record: &record::Kernel, (mangled, name): (Text, Text), lau
         shared_bytes: Some(record.shared_bytes.into()),
         scratch_bytes: Some(record.scratch_bytes.into()),
         original_name: None,
+        accum_registers: None,
+        scalar_registers: None,
     })
 }
 
@@ -91,6 +93,7 @@ pub(super) fn transfer(record: &record::Transfer, launch: Option<Launch>) -> Tra
         bytes: Some(record.bytes as i64),
         source_memory: memory(record.source),
         target_memory: memory(record.target),
+        target_device: None,
     })
 }
 

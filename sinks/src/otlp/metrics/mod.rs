@@ -61,7 +61,7 @@ impl Metrics {
     fn rank(&mut self, origin: Origin) -> Option<&mut Rank> {
         let key = (origin.job.clone(), origin.rank);
         let fits = self.ranks.len() < MAX_RANKS || self.ranks.contains_key(&key);
-        fits.then(|| self.ranks.entry(key).or_insert_with(|| Rank::new(origin)))
+        fits.then(|| self.ranks.entry(key).or_insert_with(|| Rank::new(origin, self.resources.run.has_raw)))
     }
 
     /// Counts a batch's rows, and returns how many of them went into a series.

@@ -40,7 +40,7 @@ const READINGS: [(&str, Kind, About); 7] = [
 pub(super) struct Rank {
     pub(super) origin: Origin,
     pub(super) kernels: TopKernels,
-    /// `kernels` or `kernel_stats`, whichever came first. Raw rows precede their aggregates wherever both come.
+    /// `kernels` or `kernel_stats`. Where the config does not settle it, whichever comes first.
     pub(super) kernels_from: Option<Table>,
     steps: Histogram,
     busy_ns: i64,
@@ -52,9 +52,18 @@ pub(super) struct Rank {
 }
 
 impl Rank {
-    pub(super) fn new(origin: Origin) -> Self {
+    pub(super) fn new(origin: Origin, has_raw: Option<bool>) -> Self {
         let (kernels, steps, exported, readings, losses) = Default::default();
-        Self { origin, kernels, kernels_from: None, steps, busy_ns: 0, exported, readings, losses }
+        Self {
+            origin,
+            kernels,
+            kernels_from: has_raw.map(|has_raw| if has_raw { Table::Kernels } else { Table::KernelStats }),
+            steps,
+            busy_ns: 0,
+            exported,
+            readings,
+            losses,
+        }
     }
 
     fn room(&self) -> usize {

@@ -50,6 +50,8 @@ pub(super) struct Traces {
     kernel_spans: bool,
     groups: HashMap<(Origin, i64), Group>,
     grouped_bytes: usize,
+    /// Each process's highest step that has had its row.
+    last_steps: HashMap<Origin, i64>,
     parcel: Parcel,
     /// The parcels under way, by the number of each one's task, with their bytes.
     sent: HashMap<tokio::task::Id, (Receipts, usize)>,
@@ -68,6 +70,7 @@ impl Traces {
             kernel_spans,
             groups,
             grouped_bytes: 0,
+            last_steps: HashMap::default(),
             parcel,
             sent,
             deliveries,
@@ -92,6 +95,9 @@ impl Traces {
 
     fn group<R: Row>(&mut self, batch: &Batch, receipt: &mut Receipt, item: fn(R) -> Option<(i64, Item)>) {
         for (origin, (step, item)) in batch.rows().filter_map(|(origin, row)| Some((origin, item(row)?))) {
+            if item.is_step() {
+                self.last_steps.entry(origin.clone()).and_modify(|last| *last = step.max(*last)).or_insert(step);
+            }
             let fresh =
                 || Group { items: Vec::new(), receipts: Receipts::default(), since: Instant::now(), is_whole: false };
             let group = self.groups.entry((origin, step)).or_insert_with(fresh);
@@ -174,6 +180,13 @@ impl Traces {
     }
 
     pub(super) async fn flush(&mut self) -> Result<()> {
+        // What follows the last step has a number, but no step's span to stand under.
+        for (_, group) in
+            self.groups.extract_if(|(origin, step), _| self.last_steps.get(origin).is_none_or(|last| step > last))
+        {
+            self.grouped_bytes -= group.items.iter().map(Item::bytes).sum::<usize>();
+            group.receipts.filtered();
+        }
         self.pack(|_| true).await;
         self.send().await;
         while self.settle_next().await.is_some() {}

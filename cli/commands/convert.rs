@@ -1,0 +1,64 @@
+//! `gputap convert`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use gputap_config::Pattern;
+use gputap_core::Run;
+use gputap_formats::{Inputs, Recording, Settings};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::arguments::ConvertFlags;
+use crate::summary::grouped;
+use crate::{Registry, messages, settings};
+
+/// It shows on a terminal alone, and goes when it is dropped.
+fn progress(doing: &'static str, total: u64) -> impl Fn(u64) + Send + Sync + use<> {
+    let style =
+        ProgressStyle::with_template("gputap: {msg} {wide_bar} {percent}%, {eta} left").expect("it is a template");
+    let bar = ProgressBar::new(total).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear);
+    move |done| bar.inc(done)
+}
+
+pub(crate) fn convert(flags: &ConvertFlags, registry: &Registry) -> Result<ExitCode> {
+    let mut config = settings::of_convert(&flags.output)?;
+    // A wrong config is refused before the long read.
+    registry.build(&config, &Run::new(None, "convert", 0))?;
+    let inputs = Inputs::find(&flags.input)?;
+    let recomputes = flags.cut.cuts_rows()
+        || config.stages.first().is_some_and(|stage| stage.kind != "aggregate" || stage.options.has("window"));
+    let step_marker = config.capture.step_marker.parse::<Pattern>().map_err(anyhow::Error::msg)?.0;
+    let mut recording =
+        Recording::read(&inputs, Settings { step_marker, recomputes }, progress("reading", inputs.bytes()))?;
+
+    let jobs = recording.jobs();
+    match &config.job {
+        Some(job) if jobs.contains(job.as_str()) => recording.keep_job(job.as_str()),
+        None if jobs.len() == 1 => config.job = jobs.first().and_then(|job| job.parse().ok()),
+        _ if jobs.len() > 1 => {
+            tracing::info!("the input's {} jobs become one; --job with one's id picks that one", jobs.len())
+        }
+        _ => {}
+    }
+    if !flags.cut.ranks.is_empty() {
+        recording.keep_ranks(|rank| {
+            flags.cut.ranks.iter().any(|ranks| u32::try_from(rank).is_ok_and(|rank| ranks.0.contains(&rank)))
+        })?;
+    }
+    if flags.cut.cuts_rows() {
+        config.stages.insert(0, flags.cut.stage(recording.span())?);
+    }
+    let mut run = Run::new(config.job.as_ref(), recording.program().as_deref().unwrap_or("convert"), 0);
+    (run.inputs, run.has_raw) = (inputs.paths().into(), recomputes.then_some(true));
+    let (mut pipeline, summary) = super::prepare(&config, &flags.output, &mut run, registry)?;
+
+    let skipped =
+        recording.skipped().iter().map(|(kind, &count)| format!("Not carried over: {} {kind}", grouped(count)));
+    let (skipped, rows): (Vec<_>, _) = (skipped.collect(), recording.rows());
+    let report = super::block_on(async {
+        pipeline.open().await?;
+        Ok(pipeline.run(&run, recording.into_source(&run, progress("writing", rows))).await)
+    })?;
+    messages::show(std::io::stderr(), &summary.lines(&report, skipped));
+    Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,79 @@
+//! The part of a recording that `convert` keeps.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use gputap_config::{Component, Length};
+
+use crate::arguments::CutFlags;
+
+/// `7`, `10-19` or `100-`.
+#[derive(Clone)]
+pub(crate) struct Numbers(pub(crate) RangeInclusive<u32>);
+
+impl FromStr for Numbers {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        let range = first.parse().ok().zip(if last.is_empty() { Some(u32::MAX) } else { last.parse().ok() });
+        range
+            .filter(|(first, last)| first <= last)
+            .map(|(first, last)| Self(first..=last))
+            .ok_or("write a number or a rising range, such as 7, 10-19 or 100-")
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Time {
+    At(i64),
+    After(i64),
+    Percent(f64),
+}
+
+impl FromStr for Time {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let share =
+            || text.strip_suffix('%')?.parse().ok().filter(|share| (0.0..=100.0).contains(share)).map(Self::Percent);
+        let after = || text.parse::<Length>().ok().map(|length| Self::After(length.0));
+        text.parse()
+            .ok()
+            .map(Self::At)
+            .or_else(share)
+            .or_else(after)
+            .ok_or("write nanoseconds, a share such as 25%, or a time such as 1.5s")
+    }
+}
+
+impl CutFlags {
+    /// Whether it changes a process's rows.
+    pub(crate) fn cuts_rows(&self) -> bool {
+        self.start.or(self.end).is_some() || self.steps.is_some()
+    }
+
+    /// The filter that cuts a recording of this span.
+    pub(crate) fn stage(&self, span: Option<(i64, i64)>) -> Result<Component> {
+        let (mut stage, (first_ns, last_ns)) =
+            (Component::new("filter"), span.context("the input has no times to cut by")?);
+        let [from_ns, to_ns] = [self.start, self.end].map(|time| {
+            time.map(|time| match time {
+                Time::At(time_ns) => time_ns,
+                Time::After(length_ns) => first_ns.saturating_add(length_ns),
+                Time::Percent(share) => {
+                    first_ns.saturating_add((last_ns.saturating_sub(first_ns) as f64 * share / 100.0).round() as i64)
+                }
+            })
+        });
+        let is_some_of_it = from_ns.unwrap_or(first_ns).max(first_ns) <= to_ns.unwrap_or(last_ns).min(last_ns);
+        ensure!(is_some_of_it, "--start and --end leave nothing of the input, which runs from {first_ns} to {last_ns}");
+        let steps = self.steps.as_ref().map(|steps| (i64::from(*steps.0.start()), i64::from(*steps.0.end()))).unzip();
+        for (key, value) in [("from_ns", from_ns), ("to_ns", to_ns), ("from_step", steps.0), ("to_step", steps.1)] {
+            value.into_iter().for_each(|value| stage.options.set_value(key, value));
+        }
+        stage.options.set_value("wholly_inside", !self.inclusive);
+        Ok(stage)
+    }
+}

@@ -1,0 +1,23 @@
+//! Chrome's trace JSON, as torch.profiler's Kineto writes it.
+
+mod read;
+mod write;
+
+use gputap_core::Table;
+
+pub(crate) use read::read;
+pub(crate) use write::writer;
+
+/// The name of the metadata events that hold our notes.
+const NOTE: &str = "gputap";
+
+fn native(table: Table) -> &'static str {
+    match table {
+        Table::Kernels => {
+            "name start_ns duration_ns correlation_id device stream block_x block_y block_z registers shared_bytes"
+        }
+        Table::Copies => "start_ns duration_ns correlation_id device stream bytes",
+        Table::ApiCalls => "name start_ns duration_ns correlation_id tid",
+        _ => "name start_ns duration_ns tid",
+    }
+}

@@ -1,0 +1,259 @@
+//! Sends a recording on, a process at a time and in the order of time. Another profiler's rows get what the
+//! interceptor would have stamped on them: the launch, the range and the step.
+
+use anyhow::Result;
+use foldhash::HashMap;
+use gputap_core::Run;
+use gputap_core::internal::{
+    AnyRow, ApiCall, Generations, Intake, Kernel, Marker, Origin, Process, Source, Text, text,
+};
+
+use super::{About, Recording};
+
+/// Of launches that wait for their work, and of kernels that wait for their samples.
+const GENERATION_BYTES: usize = 2 << 20;
+/// Each table is sent on after this many rows of any, so that none lags behind the others.
+const ROWS_AT_ONCE: u64 = 8192;
+/// Ranges that never close must not pile up.
+const MAX_DEPTH: usize = 1024;
+
+/// Whether a call of this name can give the GPU work.
+pub(crate) fn launches(function: &str) -> bool {
+    ["Launch", "Memcpy", "Memset", "_copy", "_fill"].iter().any(|word| function.contains(word))
+        && !function.contains("::")
+}
+
+#[derive(Clone)]
+struct Launch {
+    tid: Option<i64>,
+    marker: Option<Text>,
+    step: Option<i64>,
+    start_ns: i64,
+    grid_is_in_threads: bool,
+}
+
+/// What a kernel's counters and samples take from it: its name, device, step and launch time.
+type Dispatch = (Text, Option<i32>, Option<i64>, Option<i64>);
+
+struct Stamper<'a> {
+    step_marker: &'a regex::Regex,
+    has_raw_grids: bool,
+    /// The end and the name of each thread's open ranges.
+    ranges: HashMap<i64, Vec<(i64, Text)>>,
+    /// The latest step, and its end.
+    step: Option<(i64, i64)>,
+    launches: Generations<i64, Launch>,
+    dispatches: Generations<i64, Dispatch>,
+}
+
+fn keep<V>(map: &mut Generations<i64, V>, key: i64, value: V) {
+    if map.is_full() {
+        map.retire().for_each(drop);
+    }
+    map.insert(key, value, 0);
+}
+
+impl<'a> Stamper<'a> {
+    fn new(step_marker: &'a regex::Regex, about: &About) -> Self {
+        let (launches, dispatches) = (Generations::new(GENERATION_BYTES), Generations::new(GENERATION_BYTES));
+        Self {
+            step_marker,
+            has_raw_grids: about.has_raw_grids,
+            ranges: HashMap::default(),
+            step: None,
+            launches,
+            dispatches,
+        }
+    }
+
+    fn step_at(&self, time_ns: i64) -> Option<i64> {
+        self.step.filter(|step| time_ns < step.1).map(|step| step.0)
+    }
+
+    fn open_at(&mut self, tid: Option<i64>, time_ns: i64) -> Option<&mut Vec<(i64, Text)>> {
+        let open = self.ranges.get_mut(&tid?)?;
+        open.retain(|range| time_ns < range.0);
+        Some(open)
+    }
+
+    fn marker(&mut self, row: &mut Marker) {
+        let end_ns = row.duration_ns.map_or(i64::MAX, |duration_ns| row.start_ns.saturating_add(duration_ns));
+        row.is_step = ["range", "span"].contains(&row.kind.as_str())
+            && self.step_at(row.start_ns).is_none()
+            && self.step_marker.is_match(&row.name);
+        if row.is_step {
+            self.step = Some((self.step.map_or(0, |step| step.0 + 1), end_ns));
+        }
+        row.step = if row.is_step { self.step.map(|step| step.0) } else { self.step_at(row.start_ns) };
+        row.depth =
+            (row.kind != "span").then(|| self.open_at(row.tid, row.start_ns).map_or(0, |open| open.len() as i32));
+        if let Some(tid) = row.tid.filter(|_| row.kind == "range" && row.depth < Some(MAX_DEPTH as i32)) {
+            self.ranges.entry(tid).or_default().push((end_ns, row.name.clone()));
+        }
+    }
+
+    fn call(&mut self, row: &mut ApiCall) {
+        row.marker = self.open_at(row.tid, row.start_ns).and_then(|open| Some(open.last()?.1.clone()));
+        row.step = self.step_at(row.start_ns);
+        if let Some(id) = row.correlation_id.filter(|id| launches(&row.name) && self.launches.get(id).is_none()) {
+            let grid_is_in_threads = self.has_raw_grids
+                && ["hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel"].contains(&row.name.as_str());
+            let launch = Launch {
+                tid: row.tid,
+                marker: row.marker.clone(),
+                step: row.step,
+                start_ns: row.start_ns,
+                grid_is_in_threads,
+            };
+            keep(&mut self.launches, id, launch);
+        }
+    }
+
+    fn stamp(&mut self, row: &mut AnyRow) {
+        macro_rules! join {
+            ($row:ident) => {{
+                let launch = $row.correlation_id.and_then(|id| self.launches.get(&id).cloned());
+                if let Some(launch) = &launch {
+                    ($row.tid, $row.marker) = ($row.tid.or(launch.tid), launch.marker.clone().or($row.marker.take()));
+                    ($row.step, $row.launch_ns) = (launch.step, Some(launch.start_ns));
+                }
+                launch
+            }};
+        }
+        match row {
+            AnyRow::Marker(row) => self.marker(row),
+            AnyRow::ApiCall(row) => self.call(row),
+            AnyRow::Transfer(row) => _ = join!(row),
+            AnyRow::Kernel(row) => {
+                if join!(row).is_some_and(|launch| launch.grid_is_in_threads) {
+                    let Kernel { grid_threads_x: x, grid_threads_y: y, grid_threads_z: z, .. } = row;
+                    for (grid, block) in [(x, row.block_x), (y, row.block_y), (z, row.block_z)] {
+                        *grid = grid.zip(block).and_then(|(grid, block)| grid.checked_div(block.into()));
+                    }
+                }
+                row.dispatch_id.into_iter().for_each(|id| {
+                    keep(&mut self.dispatches, id, (row.name.clone(), row.device, row.step, row.launch_ns))
+                });
+            }
+            AnyRow::Counter(row) => {
+                (row.step, row.launch_ns) =
+                    self.dispatches.get(&row.dispatch_id).map_or((None, None), |kernel| (kernel.2, kernel.3));
+            }
+            AnyRow::PcSample(row) => {
+                if let Some((name, device, step, launch_ns)) =
+                    row.dispatch_id.and_then(|id| self.dispatches.get(&id).cloned())
+                {
+                    (row.kernel, row.device, row.step, row.launch_ns) = (Some(name), device, step, launch_ns);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Only a torch.profiler trace has a base, and only these kinds of row.
+fn shift(row: &mut AnyRow, base_ns: i64) {
+    let start_ns = match row {
+        AnyRow::Kernel(row) => &mut row.start_ns,
+        AnyRow::Transfer(row) => &mut row.start_ns,
+        AnyRow::ApiCall(row) => &mut row.start_ns,
+        AnyRow::Marker(row) => &mut row.start_ns,
+        _ => return,
+    };
+    *start_ns = start_ns.saturating_add(base_ns);
+}
+
+/// The process that is being sent.
+struct Current<'a> {
+    index: usize,
+    about: &'a About,
+    origin: Origin,
+    stamper: Stamper<'a>,
+    unjoined: i64,
+    /// Whether the last row was a stored aggregate. Those must reach the stages ahead of the raw rows.
+    after_aggregate: bool,
+}
+
+impl Current<'_> {
+    fn send(&mut self, mut row: AnyRow, intake: &mut Intake) {
+        if row.table().is_detail() && std::mem::take(&mut self.after_aggregate) {
+            intake.flush();
+        }
+        self.after_aggregate |=
+            matches!(&row, AnyRow::KernelStat(_)) || matches!(&row, AnyRow::Step(step) if step.launches.is_some());
+        shift(&mut row, self.about.base_ns);
+        if !self.about.is_ours {
+            self.stamper.stamp(&mut row);
+        }
+        self.unjoined += i64::from(match &row {
+            AnyRow::Kernel(row) => row.launch_ns.is_none(),
+            AnyRow::Transfer(row) => row.launch_ns.is_none(),
+            _ => false,
+        });
+        intake.push_any(&self.origin, &row);
+    }
+
+    fn end(self, intake: &mut Intake) {
+        intake.flush();
+        let About { origin: None, span: Some((start_ns, end_ns)), base_ns, .. } = *self.about else { return };
+        let row = Process {
+            name: self.about.program.clone(),
+            start_ns: start_ns.saturating_add(base_ns),
+            duration_ns: Some(end_ns.saturating_sub(start_ns)),
+            clock: if self.about.is_unix { text!("unix") } else { text!("source") },
+            unjoined: self.unjoined,
+            ..Process::default()
+        };
+        intake.push(&self.origin, &row);
+        intake.flush();
+    }
+}
+
+struct Replay<F> {
+    recording: Recording,
+    own: Origin,
+    progress: F,
+}
+
+impl Recording {
+    /// The source that sends it, as rows of this run's job. `progress` is told of the rows.
+    pub fn into_source(self, run: &Run, progress: impl Fn(u64) + Send + 'static) -> Box<dyn Source> {
+        Box::new(Replay { recording: self, own: run.origin().clone(), progress })
+    }
+}
+
+impl<F: Fn(u64) + Send> Source for Replay<F> {
+    fn run(self: Box<Self>, intake: &mut Intake) -> Result<()> {
+        let Self { recording: Recording { sorter, processes, settings, .. }, own, progress } = *self;
+        let begin = |index: usize| {
+            let about = &processes[index];
+            let foreign =
+                Origin { host: about.host.clone(), pid: about.pid, rank: about.rank.unwrap_or(0), ..own.clone() };
+            let origin = Origin { job: own.job.clone(), ..about.origin.clone().unwrap_or(foreign) };
+            Current {
+                index,
+                about,
+                origin,
+                stamper: Stamper::new(&settings.step_marker, about),
+                unjoined: 0,
+                after_aggregate: false,
+            }
+        };
+        let (mut current, mut rows) = (None::<Current<'_>>, 0);
+        sorter.drain(|[index, ..], row| {
+            let index = index as usize;
+            current.take_if(|current| current.index != index).into_iter().for_each(|ended| ended.end(intake));
+            if !processes[index].is_left_out {
+                current.get_or_insert_with(|| begin(index)).send(row, intake);
+            }
+            rows += 1;
+            if rows % ROWS_AT_ONCE == 0 {
+                intake.flush();
+                progress(ROWS_AT_ONCE);
+            }
+            Ok(())
+        })?;
+        current.into_iter().for_each(|ended| ended.end(intake));
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! rocprofv3's CSV set: a file for each kind of record, whose names share a stem.
+
+mod read;
+mod sheet;
+mod write;
+
+use std::path::{Path, PathBuf};
+
+use gputap_core::Table;
+
+pub(crate) use read::{read, recognizes};
+pub(crate) use write::writer;
+
+use super::FAMILIES;
+
+/// The file that every set has.
+pub(crate) const AGENTS: &str = "_agent_info.csv";
+/// The file of our notes.
+pub(crate) const NOTES: &str = "_gputap.jsonl";
+/// The column of our extras, after all of rocprofv3's.
+const EXTRAS: &str = "Gputap";
+
+/// What the names of a set's files end in, after the stem and an underscore.
+fn endings() -> impl Iterator<Item = String> {
+    let domains = FAMILIES.iter().map(|family| family.key).chain([
+        "kernel",
+        "memory_copy",
+        "memory_allocation",
+        "marker_api",
+        "scratch_memory",
+    ]);
+    let others =
+        ["agent_info", "counter_collection", "pc_sampling_stochastic", "pc_sampling_host_trap", "domain_stats"];
+    let csvs = domains
+        .flat_map(|domain| [format!("{domain}_trace"), format!("{domain}_stats")])
+        .chain(others.map(String::from));
+    csvs.map(|ending| format!("{ending}.csv")).chain([NOTES[1..].to_owned()])
+}
+
+/// A file that has been renamed has none.
+pub(crate) fn stem(name: &str) -> &str {
+    let ends_in = |ending: String| {
+        name.split_at_checked(name.len().checked_sub(ending.len())?)
+            .filter(|parts| parts.1.eq_ignore_ascii_case(&ending))
+    };
+    endings().find_map(ends_in).map_or("", |parts| parts.0.strip_suffix('_').unwrap_or(parts.0))
+}
+
+fn beside(main: &Path, ending: &str) -> PathBuf {
+    main.with_file_name(format!("{}_{ending}", stem(&main.file_name().unwrap_or_default().to_string_lossy())))
+}
+
+pub(crate) fn companions(main: &Path) -> Vec<PathBuf> {
+    endings().map(|ending| beside(main, &ending)).filter(|path| path != main).collect()
+}
+
+fn native(table: Table) -> &'static str {
+    match table {
+        Table::Kernels => {
+            "name start_ns duration_ns dispatch_id correlation_id device stream queue tid grid_threads_x grid_threads_y \
+             grid_threads_z block_x block_y block_z registers accum_registers scalar_registers shared_bytes scratch_bytes"
+        }
+        Table::Copies => "start_ns duration_ns correlation_id stream",
+        Table::Allocations => "name start_ns duration_ns bytes address correlation_id",
+        Table::ApiCalls => "name start_ns duration_ns correlation_id tid",
+        Table::Markers => "name start_ns duration_ns",
+        Table::Counters => "name start_ns duration_ns dispatch_id counter value correlation_id device",
+        _ => "start_ns instruction dispatch_id",
+    }
+}
+
+/// Whether a spreadsheet would take the text for a formula, or would once it has dropped the apostrophes that keep
+/// it from that. Such a text is written with one apostrophe more.
+fn looks_like_a_formula(text: &str) -> bool {
+    text.trim_start_matches('\'').starts_with(['=', '+', '-', '@', '\t', '\r'])
+}

@@ -1,0 +1,242 @@
+//! Reads a CSV set. A file is known by its columns, whatever it is called.
+
+use anyhow::{Context, Result, ensure};
+use gputap_core::internal::{Allocation, AnyRow, Counter, Device, Generations, Kernel, PcSample, Transfer};
+
+use super::sheet::{Header, Row, each_row};
+use super::{EXTRAS, native, stem};
+use crate::reading::{Input, Kind, Progress};
+use crate::rocprof::{Region, address, allocation_name, copy_between, duration, sample};
+use crate::{Recording, jsonl};
+
+/// In the order of reading. Those that name their process come first, since the others do not.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Sheet {
+    Regions,
+    Counters,
+    Kernels,
+    Copies,
+    Allocations,
+    Samples,
+    Agents,
+    Statistics,
+}
+
+fn sheet(head: &[u8]) -> Option<(Header, Sheet)> {
+    const MARKS: [(Sheet, [&str; 2]); 8] = [
+        (Sheet::Counters, ["Counter_Name", "Counter_Value"]),
+        (Sheet::Kernels, ["Kernel_Name", "Kind"]),
+        (Sheet::Regions, ["Domain", "Function"]),
+        (Sheet::Copies, ["Direction", "Destination_Agent_Id"]),
+        (Sheet::Allocations, ["Operation", "Agent_Id"]),
+        (Sheet::Samples, ["Sample_Timestamp", "Instruction"]),
+        (Sheet::Agents, ["Node_Id", "Agent_Type"]),
+        (Sheet::Statistics, ["Calls", "TotalDurationNs"]),
+    ];
+    let is_kernels =
+        |header: &Header| (header.has("Kernel_Name") && header.has("Start_Timestamp")).then_some(Sheet::Kernels);
+    Header::find(head, |header| {
+        MARKS
+            .iter()
+            .find(|mark| mark.1.iter().all(|column| header.has(column)))
+            .map(|mark| mark.0)
+            .or_else(|| is_kernels(header))
+    })
+}
+
+pub(crate) fn recognizes(head: &[u8]) -> bool {
+    sheet(head).is_some()
+}
+
+fn times(row: &mut Row) -> Result<(i64, Option<i64>)> {
+    let (start_ns, end_ns) = (row.time("Start_Timestamp")?, row.time("End_Timestamp")?);
+    // Work that could not be timed ends at 0.
+    ensure!(end_ns >= start_ns || end_ns == 0, "End_Timestamp is before Start_Timestamp");
+    Ok((start_ns, duration(start_ns, end_ns)))
+}
+
+/// What a kernel's row and a counter's both say of the dispatch.
+fn kernel(row: &mut Row) -> Result<Kernel> {
+    let (start_ns, duration_ns) = times(row)?;
+    Ok(Kernel {
+        name: row.text("Kernel_Name").into(),
+        start_ns,
+        duration_ns,
+        dispatch_id: row.integer("Dispatch_Id")?,
+        correlation_id: row.integer("Correlation_Id")?,
+        device: row.integer("Agent_Id")?,
+        stream: row.integer("Stream_Id")?,
+        queue: row.integer("Queue_Id")?,
+        tid: row.integer("Thread_Id")?,
+        grid_threads_x: row.integer("Grid_Size_X")?,
+        grid_threads_y: row.integer("Grid_Size_Y")?,
+        grid_threads_z: row.integer("Grid_Size_Z")?,
+        block_x: row.integer("Workgroup_Size_X")?,
+        block_y: row.integer("Workgroup_Size_Y")?,
+        block_z: row.integer("Workgroup_Size_Z")?,
+        registers: row.integer("VGPR_Count")?,
+        accum_registers: row.integer("Accum_VGPR_Count")?,
+        scalar_registers: row.integer("SGPR_Count")?,
+        shared_bytes: row.integer("LDS_Block_Size")?.or(row.integer("Group_Segment_Size")?),
+        scratch_bytes: row.integer("Scratch_Size")?.or(row.integer("Private_Segment_Size")?),
+        ..Kernel::default()
+    })
+}
+
+fn record(sheet: Sheet, row: &mut Row) -> Result<AnyRow> {
+    let correlation_id = row.integer("Correlation_Id")?;
+    Ok(match sheet {
+        Sheet::Regions => {
+            let ((start_ns, duration_ns), kind, operation) = (times(row)?, row.text("Domain"), row.text("Function"));
+            let (end_ns, tid) =
+                (duration_ns.map_or(i64::MIN, |duration_ns| start_ns + duration_ns), row.integer("Thread_Id")?);
+            Region { kind: &kind, operation: &operation, message: None, start_ns, end_ns, tid, correlation_id }.row()
+        }
+        Sheet::Counters => {
+            let (start_ns, duration_ns) = row.has("Start_Timestamp").then(|| times(row)).transpose()?.unzip();
+            let (name, counter, value) =
+                (row.text("Kernel_Name").into(), row.text("Counter_Name").into(), row.float("Counter_Value")?);
+            let (dispatch_id, device, duration_ns) =
+                (row.required("Dispatch_Id")?, row.integer("Agent_Id")?, duration_ns.flatten());
+            Counter {
+                name,
+                start_ns,
+                duration_ns,
+                dispatch_id,
+                counter,
+                value,
+                correlation_id,
+                device,
+                ..Counter::default()
+            }
+            .into()
+        }
+        Sheet::Copies => {
+            let copy = copy_between(
+                &row.text("Direction"),
+                row.integer("Source_Agent_Id")?,
+                row.integer("Destination_Agent_Id")?,
+            );
+            let (start_ns, duration_ns) = times(row)?;
+            Transfer { start_ns, duration_ns, correlation_id, stream: row.integer("Stream_Id")?, ..copy }.into()
+        }
+        Sheet::Allocations => {
+            let ((start_ns, duration_ns), operation) = (times(row)?, row.text("Operation"));
+            let memory = operation.to_ascii_uppercase().starts_with("SCRATCH").then(|| "scratch".into());
+            let (bytes, address, device) =
+                (row.integer("Allocation_Size")?, address(&row.text("Address")), row.integer("Agent_Id")?);
+            Allocation {
+                name: allocation_name(operation.trim()),
+                start_ns,
+                duration_ns,
+                bytes,
+                address,
+                memory,
+                correlation_id,
+                device,
+            }
+            .into()
+        }
+        Sheet::Samples => {
+            let stall = (row.integer("Wave_Issued_Instruction")? == Some(0_i64)).then(|| row.text("Stall_Reason"));
+            let sample = sample(&row.text("Instruction"), &row.text("Instruction_Comment"), stall.as_deref());
+            let dispatch_id = row.integer("Dispatch_Id")?.filter(|&id| id != 0);
+            PcSample { start_ns: Some(row.time("Sample_Timestamp")?), dispatch_id, ..sample }.into()
+        }
+        _ => kernel(row)?.into(),
+    })
+}
+
+struct Set {
+    /// That of the rows that name none.
+    process: Option<usize>,
+    /// Whether that has no pid but a guess: the lowest thread's id.
+    guesses_pid: bool,
+    /// The dispatches that have been made of counter rows, where the set has no kernel trace.
+    made: Option<Generations<(usize, i64), ()>>,
+    gpus: Vec<Device>,
+}
+
+impl Set {
+    fn process(&mut self, pid: Option<i64>, tid: Option<i64>, recording: &mut Recording) -> Result<usize> {
+        if let Some(pid) = pid {
+            self.guesses_pid = false;
+            return recording.process(pid).inspect(|&process| _ = self.process.get_or_insert(process));
+        }
+        let process = *self.process.insert(self.process.map_or_else(|| recording.lone_process(0), Ok)?);
+        let guess = &mut recording.about(process).pid;
+        *guess = tid.filter(|&tid| self.guesses_pid && (*guess == 0 || tid < *guess)).unwrap_or(*guess);
+        Ok(process)
+    }
+
+    fn row(&mut self, sheet: Sheet, row: &mut Row, recording: &mut Recording) -> Result<()> {
+        if sheet == Sheet::Statistics {
+            recording.skip("rows of statistics, which gputap computes anew", 1);
+        } else if sheet == Sheet::Agents {
+            if row.text("Agent_Type").trim().eq_ignore_ascii_case("GPU")
+                && !recording.is_ours()
+                && self.gpus.len() < 1024
+            {
+                let (name, architecture) = (row.text("Product_Name").into(), Some(row.text("Name").into()));
+                self.gpus.push(Device {
+                    name,
+                    device: row.required("Logical_Node_Id")?,
+                    architecture,
+                    compute_units: row.integer("Cu_Count")?,
+                    ..Device::default()
+                });
+            }
+        } else {
+            let (record, pid, tid) = (record(sheet, row)?, row.integer("Process_Id")?, row.integer("Thread_Id")?);
+            let extras = Some(row.text(EXTRAS)).filter(|extras| !extras.trim().is_empty());
+            let extras = extras
+                .map(|extras| serde_json::from_str(&extras))
+                .transpose()
+                .context("the last column, gputap's own, is malformed")?;
+            if let (AnyRow::Counter(Counter { start_ns: Some(_), dispatch_id, .. }), None, true) =
+                (&record, &extras, self.made.is_some())
+            {
+                let key = (self.process(pid, tid, recording)?, *dispatch_id);
+                if let Some(made) = self.made.as_mut().and_then(|made| made.get(&key).is_none().then_some(made)) {
+                    made.insert(key, (), 0);
+                    made.is_full().then(|| made.retire().count());
+                    recording.add(key.0, kernel(row)?.into())?;
+                }
+            }
+            recording.add_record(record, extras.as_ref(), native, |recording| self.process(pid, tid, recording))?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn read(files: &[Input], progress: &Progress, recording: &mut Recording) -> Result<()> {
+    let mut sheets = Vec::new();
+    for input in files {
+        if input.kind == Kind::Csv {
+            sheets
+                .push((input, sheet(&input.head()?).with_context(|| format!("{} has changed", input.path.display()))?));
+        } else {
+            recording.read_one(input, |recording| jsonl::read(input.stream(progress)?, recording))?;
+        }
+    }
+    sheets.sort_by_key(|(_, (_, sheet))| *sheet);
+    let made = sheets.iter().all(|(_, (_, sheet))| *sheet != Sheet::Kernels).then(|| Generations::new(1 << 20));
+    let mut set = Set { process: None, guesses_pid: true, made, gpus: Vec::new() };
+    for (input, (header, sheet)) in sheets {
+        let name = input.path.display().to_string();
+        recording.read_one(input, |recording| {
+            each_row(input.stream(progress)?, header, &name, |row| set.row(sheet, row, recording))
+        })?;
+    }
+    if set.process.is_none() && set.gpus.is_empty() {
+        return Ok(());
+    }
+    let process = set.process(None, None, recording)?;
+    // By default rocprofv3 names its files for the pid.
+    let named = stem(&files[0].path.file_name().unwrap_or_default().to_string_lossy())
+        .parse()
+        .ok()
+        .filter(|&pid| set.guesses_pid && pid > 0);
+    named.into_iter().for_each(|pid| recording.about(process).pid = pid);
+    set.gpus.into_iter().try_for_each(|gpu| recording.add(process, gpu.into()))
+}

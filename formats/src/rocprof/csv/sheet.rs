@@ -1,0 +1,214 @@
+//! A CSV file as people save it: with any delimiter, title lines, blank rows, and columns in any order and case.
+
+use std::borrow::Cow;
+use std::io::{self, BufRead, ErrorKind, Read};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use csv::ByteRecord;
+use foldhash::HashMap;
+
+use crate::reading::MAX_RECORD_BYTES;
+
+/// The header must be among this many rows.
+const MAX_TITLE_ROWS: usize = 20;
+/// A spreadsheet keeps 15 digits of a number.
+const LONG_NUMBER: i64 = 1_000_000_000_000_000;
+/// So many long numbers that all end in a zero are no chance.
+const ROUND_NUMBERS: u64 = 12;
+
+/// The place of each column, by its name in small letters and without spaces or underscores.
+pub(super) struct Header {
+    columns: HashMap<Vec<u8>, usize>,
+    width: usize,
+    delimiter: u8,
+    /// The rows up to and including it.
+    rows: usize,
+}
+
+fn folded(name: &[u8]) -> Vec<u8> {
+    name.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase).collect()
+}
+
+fn reader<R: Read>(input: R, delimiter: u8) -> csv::Reader<R> {
+    csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(input)
+}
+
+impl Header {
+    /// The first row that `judge` makes something of.
+    pub(super) fn find<T>(head: &[u8], judge: impl Fn(&Self) -> Option<T>) -> Option<(Self, T)> {
+        b",;\t|".iter().find_map(|&delimiter| {
+            let rows = reader(head, delimiter).into_byte_records().take(MAX_TITLE_ROWS).map_while(Result::ok);
+            rows.enumerate().find_map(|(index, row)| {
+                let columns = row.iter().enumerate().map(|(place, name)| (folded(name), place)).collect();
+                let width = row.iter().enumerate().filter(|(_, name)| !name.is_empty()).last()?.0 + 1;
+                let header = Self { columns, width, delimiter, rows: index + 1 };
+                judge(&header).map(|judged| (header, judged))
+            })
+        })
+    }
+
+    pub(super) fn has(&self, column: &str) -> bool {
+        self.columns.contains_key(&folded(column.as_bytes()))
+    }
+}
+
+/// Refuses an endless row, and remembers the last byte.
+struct Watched<R> {
+    input: R,
+    allowance: usize,
+    last: u8,
+    has_returns: bool,
+}
+
+impl<R: Read> Read for Watched<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        self.allowance = self
+            .allowance
+            .checked_sub(count)
+            .ok_or_else(|| io::Error::other("a row is larger than 4 MiB, or a quote is never closed"))?;
+        self.last = buffer[..count].last().copied().unwrap_or(self.last);
+        self.has_returns |= buffer[..count].windows(2).any(|pair| pair == b"\r\n");
+        Ok(count)
+    }
+}
+
+/// The present row.
+pub(super) struct Row {
+    header: Header,
+    fields: ByteRecord,
+    /// Where each column that was asked for is, by the address of its name.
+    places: HashMap<(usize, usize), Option<usize>>,
+    /// How many times were long numbers, and how many of those ended in a zero.
+    long_times: (u64, u64),
+}
+
+impl Row {
+    fn field(&mut self, column: &'static str) -> Option<Cow<'_, str>> {
+        let place = self.places.entry((column.as_ptr() as usize, column.len()));
+        let place = (*place.or_insert_with(|| self.header.columns.get(&folded(column.as_bytes())).copied()))?;
+        self.fields.get(place).map(String::from_utf8_lossy)
+    }
+
+    pub(super) fn text(&mut self, column: &'static str) -> String {
+        let text = self.field(column).unwrap_or_default();
+        text.strip_prefix('\'').filter(|rest| super::looks_like_a_formula(rest)).unwrap_or(&text).to_owned()
+    }
+
+    /// `None` where the column is absent or the field empty.
+    pub(super) fn integer<T: TryFrom<i64>>(&mut self, column: &'static str) -> Result<Option<T>> {
+        let field = self.field(column).unwrap_or_default();
+        let text = field.trim().trim_start_matches('\'');
+        let text = text
+            .split_at_checked(5)
+            .filter(|parts| parts.0.eq_ignore_ascii_case("agent"))
+            .map_or(text, |parts| parts.1.trim());
+        if text.is_empty() {
+            return Ok(None);
+        }
+        let number = text
+            .parse()
+            .or_else(|_| respelt_integer(text))
+            .and_then(|number| T::try_from(number).map_err(|_| "it is too large"));
+        number.map(Some).map_err(|cause| anyhow!("{column} is `{text}`: {cause}"))
+    }
+
+    pub(super) fn required<T: TryFrom<i64>>(&mut self, column: &'static str) -> Result<T> {
+        self.integer(column)?.with_context(|| format!("{column} is empty or missing"))
+    }
+
+    pub(super) fn time(&mut self, column: &'static str) -> Result<i64> {
+        let time_ns: i64 = self.required(column)?;
+        if time_ns >= LONG_NUMBER {
+            self.long_times = (
+                self.long_times.0 + 1,
+                self.long_times.1 + u64::from(time_ns % 10_i64.pow(time_ns.ilog10() - 14) == 0),
+            );
+        }
+        Ok(time_ns)
+    }
+
+    pub(super) fn float(&mut self, column: &'static str) -> Result<f64> {
+        let field = self.field(column).unwrap_or_default().into_owned();
+        let text = field.trim();
+        let is_ambiguous = text
+            .split_once(',')
+            .is_some_and(|(whole, rest)| (1..=3).contains(&whole.len()) && whole != "0" && rest.len() == 3);
+        ensure!(
+            !is_ambiguous,
+            "{column} is `{text}`: its comma may be a decimal one or part thousands; save it with no separators"
+        );
+        let number = text.replacen(',', ".", 1).parse().or_else(|_| respelt_integer(text).map(|number| number as f64));
+        number.map_err(|_| anyhow!("{column} is `{text}`: it is no number"))
+    }
+
+    pub(super) fn has(&self, column: &str) -> bool {
+        self.header.has(column)
+    }
+}
+
+/// A whole number with separators between its thousands, or with decimals that are zero.
+fn respelt_integer(text: &str) -> Result<i64, &'static str> {
+    if text.contains(['e', 'E']) && text.replace(',', ".").parse::<f64>().is_ok() {
+        return Err(
+            "it has lost digits, as a spreadsheet does that to long numbers. Use the original file, or import the column as text",
+        );
+    }
+    let mut groups: Vec<_> = text.split([',', '.', ' ', '\'', '\u{a0}', '\u{202f}']).collect();
+    let decimals = groups.pop_if(|last| last.len() != 3 && last.bytes().all(|digit| digit == b'0'));
+    if decimals.is_none() && groups.len() == 2 && groups[1] == "000" && text.contains([',', '.']) {
+        return Err("its separator may be a decimal one or part thousands; save it with no separators");
+    }
+    let is_grouped = groups.iter().skip(1).all(|group| group.len() == 3);
+    groups.concat().parse().ok().filter(|_| is_grouped).ok_or("it is no whole number")
+}
+
+/// Gives each row after the header. An error names its line.
+pub(super) fn each_row(
+    input: impl BufRead,
+    header: Header,
+    name: &str,
+    mut each: impl FnMut(&mut Row) -> Result<()>,
+) -> Result<()> {
+    let mut rows =
+        reader(Watched { input, allowance: MAX_RECORD_BYTES, last: 0, has_returns: false }, header.delimiter);
+    let mut row = Row { header, fields: ByteRecord::new(), places: HashMap::default(), long_times: (0, 0) };
+    let mut titles = ByteRecord::new();
+    (0..row.header.rows).try_for_each(|_| rows.read_byte_record(&mut titles).map(drop))?;
+    let next = |rows: &mut csv::Reader<Watched<_>>, fields: &mut ByteRecord| {
+        rows.get_mut().allowance = MAX_RECORD_BYTES;
+        let line = rows.position().line();
+        let unwrapped = |error: csv::Error| {
+            if let csv::ErrorKind::Io(error) = error.into_kind() { error } else { ErrorKind::InvalidData.into() }
+        };
+        rows.read_byte_record(fields).map_err(unwrapped).with_context(|| format!("line {line}"))
+    };
+    while next(&mut rows, &mut row.fields)? {
+        // Files that were joined repeat their header.
+        if row.fields.iter().all(|field| field.trim_ascii().is_empty()) || row.fields == titles {
+            continue;
+        }
+        let (width, wanted) = (row.fields.len(), row.header.width);
+        let is_sound = width >= wanted && row.fields.iter().skip(titles.len()).all(<[u8]>::is_empty);
+        let Err(error) =
+            (if is_sound { each(&mut row) } else { Err(anyhow!("it has {width} fields, and the header {wanted}")) })
+        else {
+            continue;
+        };
+        // The reader counts a line once it has read its end, which after a CRLF or a blank line is in the next row.
+        let inside = row.fields.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
+        let (first, after) = (row.fields.position().map_or(1, csv::Position::line), rows.position().line());
+        let is_last = !next(&mut rows, &mut ByteRecord::new()).unwrap_or(true);
+        if is_last && !b"\r\n".contains(&rows.get_ref().last) && !error.to_string().contains("lost digits") {
+            bail!(io::Error::from(ErrorKind::UnexpectedEof));
+        }
+        let ends_in_lf = u64::from(!rows.get_ref().has_returns);
+        return Err(error.context(format!("line {}", (after - inside).saturating_sub(ends_in_lf).max(first))));
+    }
+    if row.long_times.0 >= ROUND_NUMBERS && row.long_times.0 == row.long_times.1 {
+        tracing::warn!(
+            "{name}: every time has zeros after its 15th digit; if a spreadsheet has saved it, those digits are lost"
+        );
+    }
+    Ok(())
+}

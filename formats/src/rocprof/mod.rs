@@ -1,0 +1,201 @@
+//! rocprofv3's three formats, and the words that they share.
+
+pub(crate) mod csv;
+pub(crate) mod json;
+pub(crate) mod rocpd;
+pub(crate) mod stats;
+
+use gputap_core::internal::{AnyRow, ApiCall, Marker, PcSample, Text, Transfer, text};
+
+/// The agent that stands for the host in what we write. A GPU's agent has its `device`.
+const HOST_AGENT: i32 = 255;
+
+/// A family of calls, as rocprofv3 files them.
+pub(crate) struct Family {
+    /// Its array in the JSON, the start of its CSV's name, and its category in a timeline.
+    pub(crate) key: &'static str,
+    /// Its kinds of record, each with the domains that are written as it. The first is that of any other.
+    kinds: &'static [(&'static str, &'static [&'static str])],
+}
+
+/// CUDA's calls count as HIP's, which is where tools look for the runtime. rocprofv3 lacks the last family.
+const FAMILIES: [Family; 6] = [
+    Family {
+        key: "hip_api",
+        kinds: &[
+            ("HIP_RUNTIME_API", &["hip_runtime", "hip", "cuda_runtime", "cuda_driver"]),
+            ("HIP_COMPILER_API", &["hip_compiler"]),
+        ],
+    },
+    Family {
+        key: "hsa_api",
+        kinds: &[
+            ("HSA_CORE_API", &["hsa_core", "hsa"]),
+            ("HSA_AMD_EXT_API", &["hsa_amd_ext"]),
+            ("HSA_IMAGE_EXT_API", &["hsa_image_ext"]),
+            ("HSA_FINALIZE_EXT_API", &["hsa_finalize_ext"]),
+        ],
+    },
+    Family { key: "rccl_api", kinds: &[("RCCL_API", &["rccl"])] },
+    Family { key: "rocdecode_api", kinds: &[("ROCDECODE_API", &["rocdecode"])] },
+    Family { key: "rocjpeg_api", kinds: &[("ROCJPEG_API", &["rocjpeg"])] },
+    Family { key: "host_api", kinds: &[("HOST_API", &[])] },
+];
+
+impl Family {
+    pub(crate) fn of(domain: &str) -> &'static Self {
+        let [known @ .., other] = &FAMILIES;
+        known.iter().find(|family| family.kinds.iter().any(|kind| kind.1.contains(&domain))).unwrap_or(other)
+    }
+
+    fn kind_of(domain: &str) -> &'static str {
+        let kinds = Self::of(domain).kinds;
+        kinds.iter().find(|kind| kind.1.contains(&domain)).unwrap_or(&kinds[0]).0
+    }
+}
+
+/// A marker's kind of record and its operation.
+fn marker_operation(marker: &Marker) -> (&'static str, &'static str) {
+    match marker.kind.as_str() {
+        "pause" => ("MARKER_CONTROL_API", "roctxProfilerPause"),
+        "resume" => ("MARKER_CONTROL_API", "roctxProfilerResume"),
+        "mark" => ("MARKER_CORE_RANGE_API", "roctxMarkA"),
+        "span" => ("MARKER_CORE_RANGE_API", "roctxProcessRangeA"),
+        _ => ("MARKER_CORE_RANGE_API", "roctxThreadRangeA"),
+    }
+}
+
+/// A call or a marker, which rocprofv3 records alike.
+struct Region<'a> {
+    kind: &'a str,
+    operation: &'a str,
+    message: Option<&'a str>,
+    start_ns: i64,
+    end_ns: i64,
+    tid: Option<i64>,
+    correlation_id: Option<i64>,
+}
+
+impl Region<'_> {
+    fn row(self) -> AnyRow {
+        let Self { operation, start_ns, tid, correlation_id, .. } = self;
+        let (kind, duration_ns) = (self.kind.trim().to_ascii_lowercase(), duration(start_ns, self.end_ns));
+        let domain = kind.trim_start_matches("rocm_").trim_end_matches("_api_ext").trim_end_matches("_api");
+        let name = self.message.unwrap_or(operation).into();
+        if !domain.starts_with("marker") {
+            return ApiCall {
+                name,
+                start_ns,
+                duration_ns,
+                domain: domain.into(),
+                correlation_id,
+                tid,
+                ..ApiCall::default()
+            }
+            .into();
+        }
+        let kind = match operation {
+            "roctxProfilerPause" => text!("pause"),
+            "roctxProfilerResume" => text!("resume"),
+            "roctxProcessRangeA" | "roctxRangeStartA" => text!("span"),
+            _ if duration_ns == Some(0) || operation == "roctxMarkA" || domain == "marker_name" => text!("mark"),
+            _ if tid == Some(0) => text!("span"),
+            _ => text!("range"),
+        };
+        Marker { name, start_ns, duration_ns, kind, tid: tid.filter(|&tid| tid != 0), ..Marker::default() }.into()
+    }
+}
+
+fn duration(start_ns: i64, end_ns: i64) -> Option<i64> {
+    end_ns.checked_sub(start_ns).filter(|&duration_ns| duration_ns >= 0)
+}
+
+fn end(start_ns: i64, duration_ns: Option<i64>) -> i64 {
+    start_ns.saturating_add(duration_ns.unwrap_or(0))
+}
+
+/// A copy's name, its direction and its operation.
+const COPIES: &[(Text, Text, &str)] = &[
+    (text!("Memcpy HtoD"), text!("host_to_device"), "MEMORY_COPY_HOST_TO_DEVICE"),
+    (text!("Memcpy DtoH"), text!("device_to_host"), "MEMORY_COPY_DEVICE_TO_HOST"),
+    (text!("Memcpy DtoD"), text!("device_to_device"), "MEMORY_COPY_DEVICE_TO_DEVICE"),
+    (text!("Memcpy HtoH"), text!("host_to_host"), "MEMORY_COPY_HOST_TO_HOST"),
+    (text!("Memcpy PtoP"), text!("peer_to_peer"), "MEMORY_COPY_DEVICE_TO_DEVICE"),
+    (text!("Memset"), text!("memset"), "MEMORY_COPY_NONE"),
+];
+
+/// A copy with its name and direction, from the first or from its operation.
+pub(crate) fn copy_named(word: &str) -> Transfer {
+    let word = word.trim().to_ascii_uppercase();
+    let is_it = |known: &&(Text, Text, &str)| {
+        known.0.eq_ignore_ascii_case(&word) || known.1.eq_ignore_ascii_case(word.trim_start_matches("MEMORY_COPY_"))
+    };
+    let known = COPIES.iter().find(is_it);
+    Transfer {
+        name: known.map_or(text!("Memcpy"), |known| known.0.clone()),
+        direction: known.map(|known| known.1.clone()),
+        ..Transfer::default()
+    }
+}
+
+/// Likewise, with its GPU, from the agents that it went from and to.
+fn copy_between(operation: &str, source: Option<i32>, target: Option<i32>) -> Transfer {
+    let copy = copy_named(operation);
+    let [source, target] = [source, target].map(|agent| agent.filter(|&agent| agent != HOST_AGENT));
+    match copy.direction.as_deref() {
+        Some("host_to_host") => copy,
+        Some("device_to_host") => Transfer { device: source, ..copy },
+        Some("device_to_device") => {
+            Transfer { device: source, target_device: target.filter(|_| target != source), ..copy }
+        }
+        _ => Transfer { device: target, ..copy },
+    }
+}
+
+/// The inverse: the operation, and the agents.
+fn copy_operation(copy: &Transfer) -> (&'static str, i32, i32) {
+    let operation = COPIES
+        .iter()
+        .find(|known| Some(&known.1) == copy.direction.as_ref())
+        .map_or("MEMORY_COPY_NONE", |known| known.2);
+    let device = copy.device.unwrap_or(0);
+    let agent = |host: &str, gpu| if operation.contains(host) { HOST_AGENT } else { gpu };
+    (operation, agent("HOST_TO", device), agent("TO_HOST", copy.target_device.unwrap_or(device)))
+}
+
+fn allocation_name(operation: &str) -> Text {
+    let operation = operation.to_ascii_uppercase();
+    if operation.ends_with("FREE") || operation.ends_with("RECLAIM") { text!("free") } else { text!("allocate") }
+}
+
+fn allocation_operation(name: &str) -> &'static str {
+    if name == "free" { "MEMORY_ALLOCATION_FREE" } else { "MEMORY_ALLOCATION_ALLOCATE" }
+}
+
+fn address(text: &str) -> Option<i64> {
+    u64::from_str_radix(text.trim().get(2..)?, 16).ok().map(|address| address as i64)
+}
+
+/// A kernel's symbol is that of its descriptor.
+fn symbol(name: &str) -> Option<Text> {
+    Some(name.strip_suffix(".kd").unwrap_or(name).into()).filter(|name: &Text| !name.is_empty())
+}
+
+const STALL_PREFIX: &str = "ROCPROFILER_PC_SAMPLING_INSTRUCTION_NOT_ISSUED_REASON_";
+
+/// One sample, from its instruction, the comment on that, and its stall reason unless the wave issued.
+fn sample(instruction: &str, comment: &str, stall: Option<&str>) -> PcSample {
+    let place = comment.rsplit_once(':').and_then(|(file, line)| Some((file.into(), line.parse().ok()?)));
+    let (file, line) = place.filter(|_| !instruction.is_empty()).unzip();
+    let stall_reason = stall
+        .filter(|stall| !stall.is_empty())
+        .map(|stall| stall.to_ascii_uppercase().trim_start_matches(STALL_PREFIX).to_ascii_lowercase().into());
+    PcSample {
+        instruction: (!instruction.is_empty()).then(|| instruction.into()),
+        file,
+        line,
+        stall_reason,
+        count: 1,
+        ..PcSample::default()
+    }
+}
