@@ -7,6 +7,7 @@ mod bad_input;
 mod buckets;
 mod capture;
 mod commands;
+mod convert;
 mod documentation;
 mod examples;
 mod job_comes_first;

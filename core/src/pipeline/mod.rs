@@ -25,7 +25,8 @@ pub use stage::{Emitter, Stage};
 
 const STAGE_QUEUE_BYTES: usize = 4 << 20;
 /// Queues share their batches, so several sinks that lag take no more than the one that lags most.
-const SINK_QUEUE_BYTES: usize = 48 << 20;
+/// All that waits for its step can be let go at once, and must find room.
+const SINK_QUEUE_BYTES: usize = crate::stages::HELD_BYTES + (48 << 20);
 const CLOSING_PATIENCE: u32 = 20;
 
 /// A sink, ready to be run.

@@ -55,8 +55,8 @@ impl Sink for Memory {
     }
 }
 
-/// More than a sink's queue holds.
-const KERNELS: u64 = 400_000;
+/// More than a sink's queue holds where no job is running.
+const KERNELS: u64 = 100_000;
 
 /// Runs a sound sink beside one of this manner. Returns the ledger and what each stored.
 fn beside(manner: Manner, stages: Vec<Box<dyn Stage>>) -> (Report, [Vec<Batch>; 2]) {
@@ -68,7 +68,7 @@ fn beside(manner: Manner, stages: Vec<Box<dyn Stage>>) -> (Report, [Vec<Batch>; 
         lossless,
     };
     let outlets = vec![outlet("sound", Manner::Sound, &stored[0], true), outlet("other", manner, &stored[1], false)];
-    let run = Run::new(None, "test", 0).live(Duration::ZERO);
+    let run = Run::new(None, "test", 0);
     let origin = run.origin().clone();
     let source = move |intake: &mut Intake| {
         let kernel = Kernel::default();
@@ -139,4 +139,29 @@ fn a_stage_that_fails_loses_that_batch_alone() {
     }
     let (_, [sound, _]) = beside(Manner::Sound, vec![Box::new(FailsOnce(false))]);
     assert_eq!((kernels(&sound), losses(&sound)["it failed"]), (KERNELS - 7 - 8192, 8192));
+}
+
+#[test]
+fn rows_that_waited_for_their_step_and_come_all_at_once_fit_a_busy_sinks_queue() {
+    struct Busy(Box<dyn Sink>, bool);
+    #[async_trait]
+    impl Sink for Busy {
+        async fn write(&mut self, batch: Batch, receipt: Receipt) -> Result<()> {
+            if std::mem::take(&mut self.1) {
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+            self.0.write(batch, receipt).await
+        }
+    }
+    let (run, stored) = (Run::new(None, "test", 0).live(Duration::from_secs(3600)), Stored::default());
+    let (origin, sink) = (run.origin().clone(), Box::new(Busy(memory(Manner::Sound, &stored), true)));
+    let source = move |intake: &mut Intake| {
+        let batch = crate::table::batches((0..8192).map(|_| (&origin, Kernel::default()))).remove(0);
+        (0..crate::stages::HELD_BYTES / batch.bytes()).for_each(|_| intake.send(batch.clone()));
+    };
+    let stages: Vec<Box<dyn Stage>> = vec![Box::new(crate::stages::Stepper::new("optimizer".parse().unwrap(), &run))];
+    let outlets = vec![Outlet { name: "busy".into(), sink, stages: Vec::new(), lossless: false }];
+    let pipeline = Pipeline { stages, outlets, drain_timeout: Duration::from_secs(600) };
+    let report = tokio::runtime::Runtime::new().unwrap().block_on(pipeline.run(&run, Box::new(source)));
+    assert!(report.losses.is_empty() && kernels(&stored.lock()) > 300_000, "{report:?}");
 }

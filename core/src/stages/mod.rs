@@ -10,4 +10,5 @@ mod tests;
 pub use aggregate::aggregate;
 pub use filter::filter;
 pub use rename::rename;
+pub(crate) use stepper::HELD_BYTES;
 pub use stepper::Stepper;

@@ -138,10 +138,8 @@ impl Archive {
     fn check(&self, code: c_int) -> Result<()> {
         if code != 0 {
             // SAFETY: it gives a static string for any code.
-            bail!(
-                "libotf2 failed: {}",
-                unsafe { CStr::from_ptr((self.otf2.Error_GetDescription)(code)) }.to_string_lossy()
-            );
+            let cause = unsafe { CStr::from_ptr((self.otf2.Error_GetDescription)(code)) };
+            bail!("libotf2 failed: {}", cause.to_string_lossy());
         }
         Ok(())
     }

@@ -32,13 +32,16 @@ enum Item {
     Kernel { tid: Option<i64>, name: Text, marker: Option<Text>, rank: i32, duration_ns: i64 },
 }
 
+/// A start, an end and a name.
+type Range = (i64, i64, Text);
+
 struct Pprof {
     file: File,
     slots: Slots,
     /// Kernels are in it by their launches.
     window: Window<Item>,
-    /// The start, the end and the name of each thread's ranges that may still be open.
-    ranges: HashMap<(Slot, i64), Vec<(i64, i64, Text)>>,
+    /// Each thread's ranges that may still be open.
+    ranges: HashMap<(Slot, i64), Vec<Range>>,
     /// A name's number is that of its function and location too.
     names: Numbers<Text>,
     /// The calls and the time of each stack and rank, since the last piece.

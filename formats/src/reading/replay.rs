@@ -17,9 +17,9 @@ const ROWS_AT_ONCE: u64 = 8192;
 /// Ranges that never close must not pile up.
 const MAX_DEPTH: usize = 1024;
 
-/// Whether a call of this name can give the GPU work.
+/// Whether a call of this name can give the GPU work. Where HSA is traced, a kernel is of the store to its doorbell.
 pub(crate) fn launches(function: &str) -> bool {
-    ["Launch", "Memcpy", "Memset", "_copy", "_fill"].iter().any(|word| function.contains(word))
+    ["Launch", "Memcpy", "Memset", "_copy", "_fill", "hsa_signal_store"].iter().any(|word| function.contains(word))
         && !function.contains("::")
 }
 

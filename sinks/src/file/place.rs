@@ -36,7 +36,7 @@ impl Place {
         run: &Run,
     ) -> Result<(Self, File, PathBuf)> {
         let wanted = paths.next().context("it has no name")?;
-        let folder = wanted.parent().unwrap_or(&wanted).join(".");
+        let folder = Path::new(".").join(wanted.parent().unwrap_or(&wanted));
         let taken = || {
             std::fs::create_dir_all(&folder)?;
             // A named pipe is there to be written to.

@@ -17,8 +17,8 @@ use crate::table::{Origin, batches, text};
 use crate::{Batch, Emitter, Run, Stage, Table};
 use timeline::{Event, Kind, Moment, Timeline};
 
-/// About 400,000 launches. With more waiting, the oldest are numbered by what is known.
-const LIVE_BYTES: usize = 128 << 20;
+/// About 300,000 launches of a running job. With more waiting, the oldest are numbered by what is known.
+pub(crate) const HELD_BYTES: usize = 96 << 20;
 /// A recording comes nearly in order.
 const RECORDING_BYTES: usize = 16 << 20;
 
@@ -160,7 +160,7 @@ impl Stepper {
     }
 
     fn release(&mut self, all: bool, out: &mut Emitter) -> Result<()> {
-        let (lag, budget) = (self.lag, if self.lag.is_some() { LIVE_BYTES } else { RECORDING_BYTES });
+        let (lag, budget) = (self.lag, if self.lag.is_some() { HELD_BYTES } else { RECORDING_BYTES });
         let is_due = |since: Option<Instant>| since.is_none_or(|since| lag.is_some_and(|lag| since.elapsed() >= lag));
         while let Some((_, batch)) =
             self.held.pop_front_if(|(since, _)| all || self.held_bytes > budget || is_due(*since))

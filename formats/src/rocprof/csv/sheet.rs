@@ -40,7 +40,7 @@ impl Header {
             let rows = reader(head, delimiter).into_byte_records().take(MAX_TITLE_ROWS).map_while(Result::ok);
             rows.enumerate().find_map(|(index, row)| {
                 let columns = row.iter().enumerate().map(|(place, name)| (folded(name), place)).collect();
-                let width = row.iter().enumerate().filter(|(_, name)| !name.is_empty()).last()?.0 + 1;
+                let width = (0..row.len()).rfind(|&place| !row[place].is_empty())? + 1;
                 let header = Self { columns, width, delimiter, rows: index + 1 };
                 judge(&header).map(|judged| (header, judged))
             })

@@ -4,6 +4,7 @@ mod read;
 mod write;
 
 use gputap_core::Table;
+use gputap_core::internal::Text;
 
 pub(crate) use read::read;
 pub(crate) use write::writer;
@@ -11,6 +12,9 @@ pub(crate) use write::writer;
 const ROOT: &str = "rocprofiler-sdk-tool";
 /// The key of our extras in a record, and of our notes beside the records.
 const OURS: &str = "gputap";
+
+/// A name, a mangled name, and the counts of vector, accumulation and scalar registers.
+type Symbol = (Text, Option<Text>, [Option<i32>; 3]);
 
 fn native(table: Table) -> &'static str {
     match table {

@@ -62,8 +62,7 @@ records! {
 struct Names {
     metadata: Metadata,
     agents: Vec<Agent>,
-    /// The name, the mangled name, and the vector, accumulation and scalar registers.
-    symbols: HashMap<u64, (Text, Option<Text>, [Option<i32>; 3])>,
+    symbols: HashMap<u64, super::Symbol>,
     /// Each kind of record, with its operations.
     kinds: Vec<(String, Vec<String>)>,
     counters: HashMap<u64, Text>,

@@ -11,7 +11,7 @@ use gputap_core::Batch;
 use gputap_core::internal::{AnyRow, Counter, Device, Kernel, Origin, Text};
 use serde_json::{Value, json};
 
-use super::{OURS, ROOT, native};
+use super::{OURS, ROOT, Symbol, native};
 use crate::rocprof::{FAMILIES, Family, HOST_AGENT, allocation_operation, copy_operation, end, marker_operation};
 use crate::writing::extras::{extras, note, note_of_origin};
 use crate::writing::ids::{Numbers, Slot, Slots};
@@ -27,9 +27,6 @@ const KINDS: &str = "NONE HSA_CORE_API HSA_AMD_EXT_API HSA_IMAGE_EXT_API HSA_FIN
 const MARKER_IDS: i64 = 1 << 48;
 const MESSAGES: &str = "messages";
 const COUNTERS: &str = "counter_collection";
-
-/// A name, a mangled name, and the three counts of registers.
-type Symbol = (Text, Option<Text>, [Option<i32>; 3]);
 
 struct Document {
     out: BufWriter<File>,
