@@ -1,4 +1,4 @@
-"""What `gputap convert` takes in memory and time, for each reader, as the input grows tenfold.
+"""What `gputap convert` takes in memory, for each reader, as the input grows tenfold.
 
 It makes a torch.profiler trace like a training job's at two sizes, and has gputap turn each into the other formats.
 """
@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 LAUNCHES = 500
@@ -38,26 +37,25 @@ def write_trace(path: Path, size: int) -> None:
         out.write('{"ph": "M"}], "baseTimeNanoseconds": 1790000000000000000}')
 
 
-def convert(gputap: str, source: Path, target: Path, kind: str) -> tuple[float, float]:
-    """Its peak memory in MB, and its seconds."""
-    start = time.perf_counter()
+def convert(gputap: str, source: Path, target: Path, kind: str) -> float:
+    """Its peak memory in MB."""
     command = [gputap, "convert", "-i", str(source), "-d", str(target), "-f", kind]
     _, status, usage = os.wait4(subprocess.Popen(command, stderr=subprocess.DEVNULL).pid, 0)
     if status:
         sys.exit(f"{' '.join(command)} failed")
-    return usage.ru_maxrss * 1024 / 1e6, time.perf_counter() - start
+    return usage.ru_maxrss * 1024 / 1e6
 
 
-def measure(gputap: str, size: int, kinds: list[str]) -> dict[str, tuple[float, float, float]]:
-    """For each format: the input's MB, and the memory and seconds of turning it into Parquet."""
+def measure(gputap: str, size: int, kinds: list[str]) -> dict[str, tuple[float, float]]:
+    """For each format: the input's MB, and the memory of turning it into Parquet."""
     with tempfile.TemporaryDirectory() as name:
         scratch, figures = Path(name), {}
         write_trace(scratch / "trace.json", size)
-        figures["torch.profiler"] = (size / 1e6, *convert(gputap, scratch / "trace.json", scratch / "first", "parquet"))
+        figures["torch.profiler"] = (size / 1e6, convert(gputap, scratch / "trace.json", scratch / "first", "parquet"))
         for kind in kinds:
             convert(gputap, scratch / "first", scratch / kind, kind)
             megabytes = sum(path.stat().st_size for path in (scratch / kind).rglob("*")) / 1e6
-            figures[kind] = (megabytes, *convert(gputap, scratch / kind, scratch / "back", "parquet"))
+            figures[kind] = (megabytes, convert(gputap, scratch / kind, scratch / "back", "parquet"))
             shutil.rmtree(scratch / kind)
         return figures
 
@@ -70,12 +68,10 @@ def main() -> None:
     args = parser.parse_args()
 
     small, large = (measure(args.gputap, args.megabytes * unit, args.formats) for unit in (100_000, 1_000_000))
-    print("| Input | Size | Peak memory | At a tenth of the size | Ratio | Time |\n|---|---|---|---|---|---|")
-    for kind, (size, memory, seconds) in large.items():
+    print("| Input | Size | Peak memory | At a tenth of the size | Ratio |\n|---|---|---|---|---|")
+    for kind, (size, memory) in large.items():
         tenth = small[kind][1]
-        print(
-            f"| {kind} | {size:,.0f} MB | {memory:.0f} MB | {tenth:.0f} MB | {memory / tenth:.2f} | {seconds:.0f} s |"
-        )
+        print(f"| {kind} | {size:,.0f} MB | {memory:.0f} MB | {tenth:.0f} MB | {memory / tenth:.2f} |")
 
 
 if __name__ == "__main__":

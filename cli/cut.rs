@@ -2,9 +2,13 @@
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use gputap_config::{Component, Length};
+use gputap_core::{Batch, Emitter, Stage};
 
 use crate::arguments::CutFlags;
 
@@ -75,5 +79,28 @@ impl CutFlags {
         }
         stage.options.set_value("wholly_inside", !self.inclusive);
         Ok(stage)
+    }
+}
+
+/// Follows the cut, and counts the detail that is left. An output must not be replaced with nothing.
+#[derive(Clone, Default)]
+pub(crate) struct Remainder(Arc<AtomicU64>);
+
+impl Remainder {
+    pub(crate) fn rows(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Stage for Remainder {
+    fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
+        self.0.fetch_add(if batch.table().is_detail() { batch.count() } else { 0 }, Relaxed);
+        out.pass(batch);
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &mut Emitter) -> Result<()> {
+        ensure!(self.rows() > 0, "the cut leaves nothing of the input; steps count from 0");
+        Ok(())
     }
 }

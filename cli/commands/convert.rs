@@ -2,13 +2,14 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use gputap_config::Pattern;
 use gputap_core::Run;
 use gputap_formats::{Inputs, Recording, Settings};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::arguments::ConvertFlags;
+use crate::cut::Remainder;
 use crate::summary::grouped;
 use crate::{Registry, messages, settings};
 
@@ -31,6 +32,12 @@ pub(crate) fn convert(flags: &ConvertFlags, registry: &Registry) -> Result<ExitC
     let mut recording =
         Recording::read(&inputs, Settings { step_marker, recomputes }, progress("reading", inputs.bytes()))?;
 
+    let has_files = config.sinks.iter().any(|sink| sink.kind == "file");
+    ensure!(
+        recording.rows() > 0 || !has_files,
+        "the input has no record that gputap carries over, so no file is written"
+    );
+
     let jobs = recording.jobs();
     match &config.job {
         Some(job) if jobs.contains(job.as_str()) => recording.keep_job(job.as_str()),
@@ -52,13 +59,18 @@ pub(crate) fn convert(flags: &ConvertFlags, registry: &Registry) -> Result<ExitC
     (run.inputs, run.has_raw) = (inputs.paths().into(), recomputes.then_some(true));
     let (mut pipeline, summary) = super::prepare(&config, &flags.output, &mut run, registry)?;
 
+    let remainder = flags.cut.cuts_rows().then(Remainder::default);
+    // After the stage that finds the steps, and the cut.
+    remainder.iter().for_each(|stage| pipeline.stages.insert(2, Box::new(stage.clone())));
+
     let skipped =
         recording.skipped().iter().map(|(kind, &count)| format!("Not carried over: {} {kind}", grouped(count)));
-    let (skipped, rows): (Vec<_>, _) = (skipped.collect(), recording.rows());
+    let (mut remarks, rows): (Vec<_>, _) = (skipped.collect(), recording.rows());
     let report = super::block_on(async {
         pipeline.open().await?;
         Ok(pipeline.run(&run, recording.into_source(&run, progress("writing", rows))).await)
     })?;
-    messages::show(std::io::stderr(), &summary.lines(&report, skipped));
+    remarks.extend(remainder.map(|left| format!("The cut kept {} of those records", grouped(left.rows()))));
+    messages::show(std::io::stderr(), &summary.lines(&report, remarks));
     Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

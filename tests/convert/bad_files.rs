@@ -11,7 +11,7 @@ use super::cuts::trace;
 use super::{convert, corpus};
 use crate::support::{Outcome, Running, Scratch, eventually, files, repository, stored};
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub(super) fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     packer.write_all(bytes).unwrap();
     packer.finish().unwrap()
@@ -223,10 +223,9 @@ fn damaged_files_are_read_or_refused_and_nothing_panics() {
             }
             std::fs::write(scratch.path("damaged"), bytes).unwrap();
             let settings = Settings { step_marker: "step".parse().unwrap(), recomputes: random.bool() };
-            if Inputs::find(&[scratch.path("damaged")])
-                .and_then(|inputs| Recording::read(&inputs, settings, |_| {}))
-                .is_err()
-            {
+            let recording =
+                Inputs::find(&[scratch.path("damaged")]).and_then(|inputs| Recording::read(&inputs, settings, |_| {}));
+            if !recording.is_ok_and(|recording| recording.rows() > 0) {
                 refused += 1;
                 continue;
             }

@@ -76,6 +76,26 @@ fn ranks_are_merged_and_a_span_steps_or_ranks_are_cut_out() {
 }
 
 #[test]
+fn pieces_of_a_process_are_all_read_and_no_row_is_ever_doubled() {
+    let scratch = Scratch::new();
+    std::fs::write(scratch.path("trace"), trace(None).replace(r#""args": {"#, r#""args": {"GB/s": inf, "#)).unwrap();
+    for flags in [
+        "-i trace",
+        "-i gputap-out --steps 0-3 -f rocpd -o a -d pieces",
+        "-i gputap-out --steps 4- -f json -o b -d pieces",
+    ] {
+        convert(&scratch, flags).success();
+    }
+    Outcome::of(scratch.command("cp").args(["-r", "gputap-out", "copy"])).success();
+    convert(&scratch, "-i pieces -d joined").success().says("10 kernels");
+    convert(&scratch, "-i pieces gputap-out copy -d all").success().says("10 kernels");
+    convert(&scratch, "-i gputap-out --steps 3").refused("would then be there twice");
+    let nothing = convert(&scratch, "-i gputap-out --steps 99 -f rocpd -o a -d pieces").says("the cut leaves nothing");
+    assert_eq!(nothing.status.code(), Some(1));
+    convert(&scratch, "-i pieces/a_results.db -d kept").success().says("4 kernels");
+}
+
+#[test]
 fn one_job_of_a_folder_can_be_chosen() {
     let scratch = Scratch::new();
     ["a", "b"].into_iter().for_each(|job| _ = scratch.run(&format!("--job {job}"), &format!("mark={job}")));

@@ -3,7 +3,7 @@
 use gputap_core::internal::{Counter, Kernel, Marker};
 
 use super::{assert_same, convert, foreign_tables};
-use crate::support::{Scratch, stored};
+use crate::support::{Scratch, stored, tally};
 
 const ROWS: [[&str; 7]; 3] = [
     ["Kind", "Agent_Id", "Thread_Id", "Kernel_Name", "Start_Timestamp", "End_Timestamp", "Grid_Size_X"],
@@ -69,12 +69,27 @@ fn what_is_ambiguous_or_has_lost_digits_is_refused_with_file_line_and_cause() {
             assert!(!scratch.path("gputap-out").exists());
         }
     }
+    let doubled = sheet(",", |row| row.into_iter().chain([row[3]]).map(String::from).collect());
+    convert(&with(&doubled), "-i saved.csv").refused("line 1: two columns are called Kernel_Name");
+    convert(&with(&format!("{}Total,,,,1,2,", plain(","))), "-i saved.csv").refused("line 4: Kind is `Total`");
     let rounded = (0..20)
-        .map(|index| format!("K,0,1,k,19877795951902{index:02}0,19877795961902{index:02}0,1\n"))
+        .map(|index| format!("KERNEL_DISPATCH,0,1,k,19877795951902{index:02}0,19877795961902{index:02}0,1\n"))
         .collect::<String>();
     convert(&with(&format!("{}\n{}", ROWS[0].join(","), rounded.replace("19877795", "1987779"))), "-i saved.csv")
         .success()
         .says("zeros after its 15th digit");
+}
+
+#[test]
+fn renamed_files_with_a_rank_stay_apart_and_a_packed_copy_is_read_once() {
+    let scratch = Scratch::new();
+    for name in ["rank4.csv", "kernel_trace_rank5.csv", "a_kernel_trace.csv"] {
+        std::fs::write(scratch.path(name), plain(",")).unwrap();
+    }
+    std::fs::write(scratch.path("a_kernel_trace.csv.gz"), super::bad_files::gzip(plain(",").as_bytes())).unwrap();
+    std::fs::write(scratch.path("rank6.csv"), "").unwrap();
+    convert(&scratch, "-i .").success().says("rank6.csv is empty");
+    assert_eq!(tally(scratch.rows_with_origin::<Kernel>().iter().map(|row| row.0.rank)), [(0, 2), (4, 2), (5, 2)]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ Each view of the AMD databases must be in ours, with all its columns.
 """
 
 import gzip
+import os
 import sqlite3
 import sys
 import tempfile
@@ -59,7 +60,8 @@ for path in sys.argv[2:]:
 ((calls, microseconds),) = ours.execute("SELECT sum(total_calls), sum(total_duration) FROM top_kernels")
 assert (calls, round(microseconds * 1000)) == expected["kernel_dispatch"]
 
-# Holistic Trace Analysis takes a file for each rank, and by default leaves out the last step.
+# Holistic Trace Analysis takes a file for each rank, and by default leaves out the last step and rounds times.
+os.environ["HTA_DISABLE_NS_ROUNDING"] = "1"
 with tempfile.TemporaryDirectory() as traces:
     for path in folder.glob("rank*_results.trace.json"):
         Path(traces, f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes(), 1))
@@ -69,5 +71,4 @@ with tempfile.TemporaryDirectory() as traces:
     kernel = analysis.t.symbol_table.get_sym_id_map()["kernel"]
     for rank, count, total in duckdb.sql("SELECT rank, count(*), sum(duration_ns) FROM kernels GROUP BY 1").fetchall():
         found = analysis.t.get_trace(rank).query(f"cat == {kernel}")
-        # It rounds each start up and each end down to a microsecond.
-        assert len(found) == count and -1 < total / 1000 - found.dur.sum() < 2 * count, (len(found), found.dur.sum())
+        assert (len(found), round(found.dur.sum() * 1000)) == (count, total), (len(found), found.dur.sum(), total)

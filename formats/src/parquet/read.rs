@@ -1,8 +1,10 @@
 //! Reads a file of any release so far into today's tables.
 
-use std::sync::Arc;
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, Once};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use gputap_core::internal::{AnyRow, SCHEMA_VERSION};
 use gputap_core::{Batch, Table};
@@ -41,7 +43,23 @@ pub(crate) fn read_into(path: &std::path::Path, recording: &mut Recording) -> Re
         }
         Ok(())
     };
-    // The parquet crate panics at some damage.
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(each))
-        .unwrap_or_else(|_| Err(anyhow::anyhow!("it is damaged")))
+    quietly(each).unwrap_or_else(|_| Err(anyhow!("it is damaged")))
+}
+
+/// The parquet crate panics at some damage. That is caught, and not printed.
+fn quietly<T>(body: impl FnOnce() -> T) -> std::thread::Result<T> {
+    thread_local!(static QUIET: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !QUIET.get() {
+                usual(info);
+            }
+        }));
+    });
+    QUIET.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(body));
+    QUIET.set(false);
+    outcome
 }

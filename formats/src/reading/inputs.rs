@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
+use gputap_core::internal::printable;
 
 use crate::rocprof::csv;
 
@@ -116,9 +117,11 @@ impl Input {
     fn stem(&self) -> PathBuf {
         let name = self.path.file_name().unwrap_or_default().to_string_lossy();
         let name = name.trim_end_matches(".gz");
-        let of_one_file = || Some(name.rsplit_once("_results.")?.0);
-        let stem = if self.is_of_a_set() { csv::stem(name) } else { of_one_file().unwrap_or(name) };
-        self.path.with_file_name(format!("{stem}*"))
+        let endings = ["_results.db", "_results.json", "_results.jsonl", "_results.trace.json"];
+        let of_one_file = || endings.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name).to_owned();
+        let stem = if self.is_of_a_set() { csv::stem(name) } else { of_one_file() };
+        let folder = Path::new(".").join(self.path.parent().unwrap_or(&self.path));
+        folder.canonicalize().unwrap_or(folder).join(format!("{stem}*"))
     }
 
     fn is_of_a_set(&self) -> bool {
@@ -159,6 +162,8 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Input>, passed: &mut Vec<Pa
             .flatten()
         {
             found.push(input);
+        } else if path.metadata().is_ok_and(|found| found.is_file() && found.len() == 0) {
+            tracing::warn!("{} is empty, and is passed over", printable(&path.to_string_lossy(), 500));
         } else {
             passed.push(path);
         }
@@ -189,11 +194,22 @@ impl Inputs {
             let more = if passed.len() > 1 { format!(" and {} more files", passed.len() - 1) } else { String::new() };
             tracing::warn!(
                 "passed over {}{more}: gputap does not read that format",
-                gputap_core::internal::printable(&first.to_string_lossy(), 500)
+                printable(&first.to_string_lossy(), 500)
             );
         }
         let mut seen = std::collections::HashSet::new();
         found.retain(|input| seen.insert(input.path.canonicalize().unwrap_or_else(|_| input.path.clone())));
+        // A file beside its own packed copy, and a folder of Parquet beside a copy of it.
+        let mut names = std::collections::HashSet::new();
+        found.retain(|input| {
+            let name = input.path.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(".gz").to_owned();
+            let is_new =
+                names.insert((name, if input.kind == Kind::Parquet { Err(input.bytes) } else { Ok(input.stem()) }));
+            if !is_new {
+                tracing::info!("{} is a copy of another input, which is read once", input.path.display());
+            }
+            is_new
+        });
         Ok(Self { groups: group(found), paths: seen.into_iter().collect() })
     }
 

@@ -1,9 +1,12 @@
 //! Walks a JSON document of any size. The walk follows objects and arrays, and hands each small value to serde.
 
 use std::io::{self, BufRead, ErrorKind};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
+use regex::bytes::Regex;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::MAX_RECORD_BYTES;
 
@@ -91,6 +94,12 @@ impl<R: BufRead> Walk<R> {
         self.pass_value(true)?;
         if std::str::from_utf8(&self.value).is_err() {
             self.value = String::from_utf8_lossy(&self.value).into_owned().into();
+        }
+        // Kineto prints the bandwidth of a copy that took no time as C does.
+        static NOT_FINITE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"(?i-u)(":\s*)-?(?:nan|inf|infinity)(\s*[,}])"#).expect("it is a pattern"));
+        if NOT_FINITE.is_match(&self.value) && serde_json::from_slice::<IgnoredAny>(&self.value).is_err() {
+            self.value = NOT_FINITE.replace_all(&self.value, b"${1}null$2").into_owned();
         }
         // serde would give the place within the value.
         let cause = |error: serde_json::Error| {

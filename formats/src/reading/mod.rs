@@ -58,6 +58,12 @@ pub(crate) struct About {
     is_left_out: bool,
 }
 
+impl About {
+    fn whole_span(&self) -> Option<(i64, i64)> {
+        self.span.map(|span| (span.0.saturating_add(self.base_ns), span.1.saturating_add(self.base_ns)))
+    }
+}
+
 /// Everything that the inputs hold.
 pub struct Recording {
     settings: Settings,
@@ -218,16 +224,24 @@ impl Recording {
 
     /// Leaves out what was read twice, and gives each process a rank.
     fn settle(&mut self) {
-        let (mut seen, mut next_rank) = (HashMap::default(), 0);
+        let (mut seen, mut next_rank) = (HashMap::<_, Vec<(_, PathBuf)>>::default(), 0);
         let in_name = regex::Regex::new(r"(?i)rank[-_]?(\d+)").expect("it is a pattern");
         for about in &mut self.processes {
-            if let Some(first) = about.origin.clone().and_then(|origin| seen.insert(origin, about.path.clone())) {
-                tracing::info!(
-                    "{} holds a process of {} again, which is read once",
-                    about.path.display(),
-                    first.display()
-                );
-                about.is_left_out = true;
+            // Another piece of a process, such as a later cut of it, has times of its own.
+            if let Some(origin) = &about.origin {
+                let (earlier, span) = (seen.entry(origin.clone()).or_default(), about.whole_span());
+                let covers = |outer: Option<(i64, i64)>| {
+                    span.is_none_or(|span| outer.is_some_and(|outer| outer.0 <= span.0 && span.1 <= outer.1))
+                };
+                if let Some((_, first)) = earlier.iter().find(|piece| covers(piece.0)) {
+                    tracing::info!(
+                        "{} holds a process of {} again, which is read once",
+                        about.path.display(),
+                        first.display()
+                    );
+                    about.is_left_out = true;
+                }
+                earlier.push((span, about.path.clone()));
             }
             let named = || in_name.captures_iter(&about.path.file_name()?.to_string_lossy()).last()?[1].parse().ok();
             let rank =
@@ -266,10 +280,7 @@ impl Recording {
 
     /// From the first start to the last end.
     pub fn span(&self) -> Option<(i64, i64)> {
-        let spans = self.kept().filter_map(|about| {
-            about.span.map(|span| (span.0.saturating_add(about.base_ns), span.1.saturating_add(about.base_ns)))
-        });
-        spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+        self.kept().filter_map(About::whole_span).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
     }
 
     /// The first program's name.

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use gputap_config::{Bytes, Options, Period, Secrets};
@@ -92,6 +92,17 @@ impl ParquetSink {
 #[async_trait]
 impl Sink for ParquetSink {
     async fn open(&mut self) -> Result<()> {
+        if let Location::Folder(folder) = &self.location
+            && let Ok(root) = folder.canonicalize()
+        {
+            let is_in_a_table =
+                |input: &std::path::PathBuf| Table::ALL.iter().any(|table| input.starts_with(root.join(table.name())));
+            ensure!(
+                !self.run.inputs.iter().any(is_in_a_table),
+                "{} holds the input, whose rows would then be there twice; choose another -d",
+                folder.display()
+            );
+        }
         self.store = Some(self.location.open(self.run.id()).await.map_err(redacted)?);
         Ok(())
     }

@@ -37,13 +37,19 @@ fn endings() -> impl Iterator<Item = String> {
     csvs.map(|ending| format!("{ending}.csv")).chain([NOTES[1..].to_owned()])
 }
 
-/// A file that has been renamed has none.
-pub(crate) fn stem(name: &str) -> &str {
-    let ends_in = |ending: String| {
-        name.split_at_checked(name.len().checked_sub(ending.len())?)
-            .filter(|parts| parts.1.eq_ignore_ascii_case(&ending))
-    };
-    endings().find_map(ends_in).map_or("", |parts| parts.0.strip_suffix('_').unwrap_or(parts.0))
+/// What a file's name has before its ending, which a browser may have added to. A file that has been renamed is of
+/// its folder's one set, unless its name has a rank or a number.
+pub(crate) fn stem(name: &str) -> String {
+    let small = name.to_ascii_lowercase();
+    let found = endings().filter_map(|ending| small.rfind(ending.split('.').next()?)).max();
+    match found {
+        Some(place) => {
+            let rank = small[place..].find("rank").map_or("", |at| &name[place + at..]);
+            format!("{}{rank}", name[..place].strip_suffix('_').unwrap_or(&name[..place]))
+        }
+        None if name.contains(|character: char| character.is_ascii_digit()) => name.to_owned(),
+        None => String::new(),
+    }
 }
 
 fn beside(main: &Path, ending: &str) -> PathBuf {

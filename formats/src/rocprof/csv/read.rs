@@ -93,6 +93,7 @@ fn record(sheet: Sheet, row: &mut Row) -> Result<AnyRow> {
             Region { kind: &kind, operation: &operation, message: None, start_ns, end_ns, tid, correlation_id }.row()
         }
         Sheet::Counters => {
+            ensure!(row.has("Kernel_Name"), "there is no column Kernel_Name");
             let (start_ns, duration_ns) = row.has("Start_Timestamp").then(|| times(row)).transpose()?.unzip();
             let (name, counter, value) =
                 (row.text("Kernel_Name").into(), row.text("Counter_Name").into(), row.float("Counter_Value")?);
@@ -143,7 +144,14 @@ fn record(sheet: Sheet, row: &mut Row) -> Result<AnyRow> {
             let dispatch_id = row.integer("Dispatch_Id")?.filter(|&id| id != 0);
             PcSample { start_ns: Some(row.time("Sample_Timestamp")?), dispatch_id, ..sample }.into()
         }
-        _ => kernel(row)?.into(),
+        _ => {
+            let kind = row.text("Kind");
+            ensure!(
+                !row.has("Kind") || kind.trim().eq_ignore_ascii_case("KERNEL_DISPATCH"),
+                "Kind is `{kind}`, so it is no kernel's row"
+            );
+            kernel(row)?.into()
+        }
     })
 }
 

@@ -19,6 +19,8 @@ const ROUND_NUMBERS: u64 = 12;
 /// The place of each column, by its name in small letters and without spaces or underscores.
 pub(super) struct Header {
     columns: HashMap<Vec<u8>, usize>,
+    /// Those that it has twice.
+    doubled: Vec<Vec<u8>>,
     width: usize,
     delimiter: u8,
     /// The rows up to and including it.
@@ -39,9 +41,15 @@ impl Header {
         b",;\t|".iter().find_map(|&delimiter| {
             let rows = reader(head, delimiter).into_byte_records().take(MAX_TITLE_ROWS).map_while(Result::ok);
             rows.enumerate().find_map(|(index, row)| {
-                let columns = row.iter().enumerate().map(|(place, name)| (folded(name), place)).collect();
+                let mut columns = HashMap::default();
+                let doubled = row
+                    .iter()
+                    .map(folded)
+                    .enumerate()
+                    .filter(|(place, name)| columns.insert(name.clone(), *place).is_some());
+                let doubled = doubled.map(|(_, name)| name).collect();
                 let width = (0..row.len()).rfind(|&place| !row[place].is_empty())? + 1;
-                let header = Self { columns, width, delimiter, rows: index + 1 };
+                let header = Self { columns, doubled, width, delimiter, rows: index + 1 };
                 judge(&header).map(|judged| (header, judged))
             })
         })
@@ -79,6 +87,8 @@ pub(super) struct Row {
     fields: ByteRecord,
     /// Where each column that was asked for is, by the address of its name.
     places: HashMap<(usize, usize), Option<usize>>,
+    /// A column that was asked for and is there twice.
+    doubled: Option<&'static str>,
     /// How many times were long numbers, and how many of those ended in a zero.
     long_times: (u64, u64),
 }
@@ -86,7 +96,11 @@ pub(super) struct Row {
 impl Row {
     fn field(&mut self, column: &'static str) -> Option<Cow<'_, str>> {
         let place = self.places.entry((column.as_ptr() as usize, column.len()));
-        let place = (*place.or_insert_with(|| self.header.columns.get(&folded(column.as_bytes())).copied()))?;
+        let place = (*place.or_insert_with(|| {
+            let name = folded(column.as_bytes());
+            self.doubled = self.doubled.or(self.header.doubled.contains(&name).then_some(column));
+            self.header.columns.get(&name).copied()
+        }))?;
         self.fields.get(place).map(String::from_utf8_lossy)
     }
 
@@ -172,9 +186,11 @@ pub(super) fn each_row(
 ) -> Result<()> {
     let mut rows =
         reader(Watched { input, allowance: MAX_RECORD_BYTES, last: 0, has_returns: false }, header.delimiter);
-    let mut row = Row { header, fields: ByteRecord::new(), places: HashMap::default(), long_times: (0, 0) };
+    let mut row =
+        Row { header, fields: ByteRecord::new(), places: HashMap::default(), doubled: None, long_times: (0, 0) };
     let mut titles = ByteRecord::new();
     (0..row.header.rows).try_for_each(|_| rows.read_byte_record(&mut titles).map(drop))?;
+    ensure!(titles.len() >= row.header.width, "it has changed");
     let next = |rows: &mut csv::Reader<Watched<_>>, fields: &mut ByteRecord| {
         rows.get_mut().allowance = MAX_RECORD_BYTES;
         let line = rows.position().line();
@@ -190,16 +206,25 @@ pub(super) fn each_row(
         }
         let (width, wanted) = (row.fields.len(), row.header.width);
         let is_sound = width >= wanted && row.fields.iter().skip(titles.len()).all(<[u8]>::is_empty);
-        let Err(error) =
-            (if is_sound { each(&mut row) } else { Err(anyhow!("it has {width} fields, and the header {wanted}")) })
-        else {
+        let outcome = is_sound.then(|| each(&mut row));
+        if let Some(column) = row.doubled {
+            bail!("line {}: two columns are called {column}", titles.position().map_or(1, csv::Position::line));
+        }
+        let Err(error) = (if let Some(outcome) = outcome {
+            outcome
+        } else {
+            Err(anyhow!("it has {width} fields, and the header {wanted}"))
+        }) else {
             continue;
         };
         // The reader counts a line once it has read its end, which after a CRLF or a blank line is in the next row.
         let inside = row.fields.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
         let (first, after) = (row.fields.position().map_or(1, csv::Position::line), rows.position().line());
         let is_last = !next(&mut rows, &mut ByteRecord::new()).unwrap_or(true);
-        if is_last && !b"\r\n".contains(&rows.get_ref().last) && !error.to_string().contains("lost digits") {
+        let [cause, last_title] = [error.to_string().as_bytes(), &titles[wanted - 1]]
+            .map(|text| String::from_utf8_lossy(&folded(text)).into_owned());
+        let may_be_cut = width < wanted || (cause.contains(&last_title) && !cause.contains("lostdigits"));
+        if is_last && may_be_cut && !b"\r\n".contains(&rows.get_ref().last) {
             bail!(io::Error::from(ErrorKind::UnexpectedEof));
         }
         let ends_in_lf = u64::from(!rows.get_ref().has_returns);
