@@ -17,7 +17,8 @@ pub(crate) struct Arguments {
     #[command(subcommand)]
     pub(crate) command: Command,
     /// How much gputap says; `env` takes it from ROCPROF_LOG_LEVEL
-    #[arg(long, global = true, value_name = "LEVEL", default_value = "info", value_parser = ["fatal", "error", "warning", "info", "trace", "config", "env"])]
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info", value_parser = ["fatal", "error",
+        "warning", "info", "trace", "config", "env"])]
     pub(crate) log_level: String,
 }
 
@@ -88,7 +89,8 @@ pub(crate) struct ControlFlags {
     #[arg(short = 'P', long, value_name = "DELAY:DURATION:REPEAT", num_args = 1.., conflicts_with = "selected_regions")]
     pub(crate) collection_period: Vec<String>,
     /// The unit of those times
-    #[arg(long, value_name = "UNIT", default_value = "sec", value_parser = ["hour", "min", "sec", "msec", "usec", "nsec"])]
+    #[arg(long, value_name = "UNIT", default_value = "sec", value_parser = ["hour", "min", "sec", "msec", "usec",
+        "nsec"])]
     pub(crate) collection_period_unit: String,
 }
 
@@ -113,7 +115,8 @@ pub(crate) struct CutFlags {
     #[arg(long, value_name = "TIME")]
     pub(crate) end: Option<Time>,
     /// Whether what lies only partly in that span is kept
-    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set,
+        value_parser = BoolishValueParser::new())]
     pub(crate) inclusive: bool,
     /// These steps, counted from 0: `7`, `10-19` or `100-`
     #[arg(long, value_name = "RANGE")]
@@ -129,13 +132,15 @@ pub(crate) struct OutputFlags {
     #[arg(short, long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
     /// Where output goes: a folder, or for Parquet an s3://, gs:// or az:// URL [default: gputap-out]
-    #[arg(short = 'd', long, alias = "output-path", value_name = "DIR", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(short = 'd', long, alias = "output-path", value_name = "DIR",
+        value_parser = NonEmptyStringValueParser::new())]
     pub(crate) output_directory: Option<String>,
     /// The name of files other than Parquet; may hold %tag%, %pid%, %rank%, %hostname%, %job% and %run%
     #[arg(short, long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) output_file: Option<String>,
     /// What to write [default: parquet]
-    #[arg(short = 'f', long, value_name = "FORMAT", num_args = 1.., value_delimiter = ',', value_parser = formats(), ignore_case = true)]
+    #[arg(short = 'f', long, value_name = "FORMAT", num_args = 1.., value_delimiter = ',', value_parser = formats(),
+        ignore_case = true)]
     pub(crate) output_format: Vec<String>,
     /// The id that joins the runs of all hosts and restarts [default: Slurm's or MPI's, else the run's own]
     #[arg(long, value_name = "ID")]

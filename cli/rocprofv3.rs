@@ -8,11 +8,12 @@ use clap::{CommandFactory, Parser};
 use crate::arguments::Arguments;
 
 /// Their flags that gputap lacks. One that ends in a dash stands for all that start so.
-const LACKING: &str = "-i --input -E --extra-counters --scratch-memory-trace --kokkos-trace --rocdecode-trace --rocjpeg-trace \
-    --hip-compiler-trace --hsa- --pmc --pc-sampling- -D --summary- -u --kernel-include-regex --kernel-exclude-regex \
-    --kernel-iteration-range --perfetto- -L --list-avail --rocm-root --sdk- --readlink --realpath --benchmark-mode -A \
-    --agent-index --agent-index-value --suppress-marker-preload --echo --disable-signal-handlers --minimum-output-data -p --pid \
-    --attach --attach- --advanced-thread-trace --att --att- --start-marker --end-marker";
+const LACKING: &str = "-i --input -E --extra-counters --scratch-memory-trace --kokkos-trace --rocdecode-trace \
+    --rocjpeg-trace --hip-compiler-trace --hsa- --pmc --pc-sampling- -D --summary- -u --kernel-include-regex \
+    --kernel-exclude-regex --kernel-iteration-range --perfetto- -L --list-avail --rocm-root --sdk- --readlink \
+    --realpath --benchmark-mode -A --agent-index --agent-index-value --suppress-marker-preload --echo \
+    --disable-signal-handlers --minimum-output-data -p --pid --attach --attach- --advanced-thread-trace --att --att- \
+    --start-marker --end-marker";
 
 fn truth(word: &str) -> Option<bool> {
     let is_among = |words: [&str; 6]| words.iter().any(|known| known.eq_ignore_ascii_case(word));

@@ -79,7 +79,8 @@ fn a_job_with_no_ranges_gets_its_steps_from_the_optimizer_in_time_for_a_filter()
     let scratch = Scratch::with_config(
         "capture.flush_every = '100ms'\nstage = [{ type = 'aggregate' }, { type = 'filter', one_step_in = 10 }]",
     );
-    let step = "stream=0 copy=8 kernel=forward threads=1 { stream=1 kernel=backward } repeat=2 { kernel=multi_tensor_apply } sleep=10";
+    let step = "stream=0 copy=8 kernel=forward threads=1 { stream=1 kernel=backward } repeat=2 { \
+        kernel=multi_tensor_apply } sleep=10";
     scratch.run("-c c.toml", &format!("cuda repeat=200 {{ {step} }}"));
     let steps = scratch.rows::<Step>();
     assert_eq!(tally(steps.iter().filter(|step| step.rule == "optimizer").map(|step| step.step)).len(), 200);

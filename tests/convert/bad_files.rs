@@ -119,7 +119,8 @@ fn what_a_killed_gputap_had_streamed_into_its_files_converts() {
 #[test]
 fn a_conversion_never_overwrites_its_input_and_replaces_an_output_only_when_it_succeeds() {
     let scratch = Scratch::with_config(
-        "[[sink]]\ntype = 'file'\nformat = 'csv'\npath = 'out'\n[[sink]]\ntype = 'file'\nformat = 'jsonl'\npath = 'full'",
+        "[[sink]]\ntype = 'file'\nformat = 'csv'\npath = 'out'\n[[sink]]\ntype = 'file'\nformat = 'jsonl'\npath = \
+         'full'",
     );
     std::os::unix::fs::symlink("/dev/full", scratch.path("full_results.jsonl")).unwrap();
     scratch.run("-f csv json -d . -o out", "cuda kernel=k copy=8");

@@ -11,7 +11,8 @@ pub(super) fn trace(rank: Option<i32>) -> String {
         let (start, on_host) = (1_000_000 + 1000 * index, r#""ph": "X", "pid": 9, "tid": 9"#);
         format!(
             r#"{{"ph": "X", "cat": "kernel", "name": "k{index}", "pid": 0, "tid": 7, "ts": {}.001, "dur": 100.5, "args": {{"correlation": {index}}}}},
-               {{{on_host}, "cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": {start}, "dur": 5, "args": {{"correlation": {index}}}}},
+               {{{on_host}, "cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": {start}, "dur": 5,
+                   "args": {{"correlation": {index}}}}},
                {{{on_host}, "cat": "user_annotation", "name": "ProfilerStep#{index}", "ts": {start}, "dur": 1000}}"#,
             start + 1200
         )
@@ -122,8 +123,9 @@ fn rocprofv3s_flags_give_its_files_under_its_names() {
     assert!(
         names.iter().all(|name| name.0.parse::<u32>().is_ok()) && files[0].parent().unwrap() != scratch.path("out/job")
     );
-    let expected = "agent_info.csv config.json domain_stats.csv gputap.jsonl hip_api_stats.csv hip_api_trace.csv kernel_stats.csv \
-                    kernel_trace.csv marker_api_stats.csv marker_api_trace.csv memory_copy_stats.csv memory_copy_trace.csv results.pftrace";
+    let expected = "agent_info.csv config.json domain_stats.csv gputap.jsonl hip_api_stats.csv hip_api_trace.csv \
+        kernel_stats.csv kernel_trace.csv marker_api_stats.csv marker_api_trace.csv memory_copy_stats.csv \
+        memory_copy_trace.csv results.pftrace";
     assert!(names.iter().map(|name| name.1).eq(expected.split(' ')), "{names:?}");
     assert!(
         std::fs::read_to_string(&files[6])

@@ -57,12 +57,17 @@ fn a_rocprofv3_test_of_rocpd_passes_with_only_the_programs_name_changed() {
     let run = |name: &str| {
         let flags = "--output-format rocpd json --runtime-trace --kernel-rename --output-config";
         format!(
-            "run -d %tag%-test -o {name} {flags} -- ./transpose cuda threads=2 {{ push=run allocate=64 copy=64 {iterations} copy=64 pop }}"
+            "run -d %tag%-test -o {name} {flags} -- ./transpose cuda threads=2 {{ push=run allocate=64 copy=64 \
+             {iterations} copy=64 pop }}"
         )
     };
     Outcome::of(&mut scratch.gputap(&run("out"))).success();
     let mut mpirun = scratch.command("mpirun");
-    mpirun.args("--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl self,vader --mca plm_rsh_agent false -n 2".split(' '));
+    mpirun.args(
+        "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl self,vader --mca plm_rsh_agent \
+         false -n 2"
+            .split(' '),
+    );
     Outcome::of(mpirun.env("HOME", scratch.path("")).arg(GPUTAP).args(run("out_transpose_%rank%").split(' ')))
         .success();
     for name in ["out", "out_transpose_0", "out_transpose_1"] {

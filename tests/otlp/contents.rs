@@ -154,7 +154,8 @@ fn tls_works_both_ways_and_an_unknown_server_gets_nothing() {
         let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
         let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
         let script = format!(
-            "{new} -subj /CN=ca -keyout ca.key -out ca.pem && {new} -subj /CN=leaf {leaf} -keyout leaf.key -out leaf.pem"
+            "{new} -subj /CN=ca -keyout ca.key -out ca.pem && {new} -subj /CN=leaf {leaf} -keyout leaf.key -out \
+             leaf.pem"
         );
         Outcome::of(scratch.command("sh").args(["-c", &script])).success();
         let receiver = Receiver::start(&scratch, protocol, "--tls leaf.pem leaf.key ca.pem");

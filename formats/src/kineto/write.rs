@@ -104,7 +104,8 @@ impl Trace {
                 let grid: Vec<_> = threads
                     .map(|(threads, block)| Some(threads?.unsigned_abs().div_ceil(block?.max(1) as u64)))
                     .collect();
-                let mut args = json!({"device": row.device, "stream": place.1, "correlation": row.correlation_id, "registers per thread": row.registers, "shared memory": row.shared_bytes});
+                let mut args = json!({"device": row.device, "stream": place.1, "correlation": row.correlation_id,
+                    "registers per thread": row.registers, "shared memory": row.shared_bytes});
                 if block.iter().any(Option::is_some) {
                     (args["grid"], args["block"]) = (json!(grid), json!(block));
                 }
@@ -119,7 +120,8 @@ impl Trace {
             }
             AnyRow::Transfer(row) => {
                 let place = self.on_gpu(slot, origin, row.device, row.stream)?;
-                let args = json!({"device": row.device, "stream": place.1, "correlation": row.correlation_id, "bytes": row.bytes});
+                let args = json!({"device": row.device, "stream": place.1, "correlation": row.correlation_id,
+                    "bytes": row.bytes});
                 let category = if row.name == "Memset" { "gpu_memset" } else { "gpu_memcpy" };
                 Complete {
                     category,
@@ -172,7 +174,8 @@ impl Trace {
                     self.metadata("thread_name", (slot.pid, thread.tid), json!({"name": thread.name.as_str()}))?
                 }
                 AnyRow::Device(gpu) if slot.index == 0 => {
-                    self.devices.push(json!({"id": gpu.device, "name": gpu.name.as_str(), "totalGlobalMem": gpu.memory_bytes, "numSms": gpu.compute_units}));
+                    self.devices.push(json!({"id": gpu.device, "name": gpu.name.as_str(),
+                    "totalGlobalMem": gpu.memory_bytes, "numSms": gpu.compute_units}));
                 }
                 _ => {}
             }

@@ -15,7 +15,8 @@ use crate::rocprof::csv;
 /// Of a file's start, this much is looked at.
 const HEAD_BYTES: u64 = 1 << 20;
 const MAX_DEPTH: usize = 16;
-const FORMATS: &str = "gputap reads rocpd databases, rocprofv3's CSV and JSON, torch.profiler traces and its own Parquet and JSON lines, with text in UTF-8";
+const FORMATS: &str = "gputap reads rocpd databases, rocprofv3's CSV and JSON, torch.profiler traces and its own \
+    Parquet and JSON lines, with text in UTF-8";
 
 /// Where several files hold one run, the earlier kind is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

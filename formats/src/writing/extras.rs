@@ -13,7 +13,7 @@ use super::ids::Slot;
 use crate::reading::Recording;
 
 pub(crate) type Object = Map<String, Value>;
-/// The columns of a table that a format has, parted by spaces.
+/// The columns of a table that a format has, parted by spaces. Stored files depend on it, so it never changes.
 pub(crate) type Native = fn(Table) -> &'static str;
 
 const PID: &str = "in";

@@ -157,10 +157,12 @@ impl Tracks {
         let thread = |tid: Option<i64>| Track::Thread(tid.unwrap_or(0));
         macro_rules! slice {
             ($row:ident, $category:expr, $track:expr, $correlation:expr, $($number:ident)*) => {{
-                let numbers = [$((stringify!($number), $row.$number.map(i64::from)),)* ("unfinished", $row.duration_ns.is_none().then_some(1))];
+                let numbers = [$((stringify!($number), $row.$number.map(i64::from)),)* ("unfinished",
+                    $row.duration_ns.is_none().then_some(1))];
                 let numbers = numbers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
                 let (name, is_mark) = ($row.name.clone(), false);
-                (Slice { name, category: $category, is_mark, correlation_id: $correlation, numbers, track: $track }, $row.start_ns, $row.duration_ns)
+                (Slice { name, category: $category, is_mark, correlation_id: $correlation, numbers, track: $track },
+                    $row.start_ns, $row.duration_ns)
             }};
         }
         let (mut slice, start_ns, duration_ns) = match row {
@@ -169,7 +171,8 @@ impl Tracks {
                 dispatch_id correlation_id step grid_threads_x grid_threads_y grid_threads_z block_x block_y block_z)
             }
             AnyRow::Transfer(row) => {
-                slice!(row, "memory_copy", on_gpu(row.device, row.stream, row.queue), row.correlation_id, correlation_id step bytes)
+                slice!(row, "memory_copy", on_gpu(row.device, row.stream, row.queue), row.correlation_id,
+                correlation_id step bytes)
             }
             AnyRow::Allocation(row) => slice!(row, "memory_allocation", Track::Memory, None, bytes address),
             AnyRow::ApiCall(row) => slice!(

@@ -118,7 +118,8 @@ fn as_the_aws_cli(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
     let has_credentials = is_set(&builder, AccessKeyId) || is_set(&builder, WebIdentityTokenFile);
     if !has_credentials && named.is_some() && !profile.contains_key("aws_access_key_id") {
         bail!(
-            "the AWS profile `{name}` has no keys. For a role or SSO, run: eval \"$(aws configure export-credentials --format env)\""
+            "the AWS profile `{name}` has no keys. For a role or SSO, run: eval \"$(aws configure export-credentials \
+             --format env)\""
         );
     }
     let keys =

@@ -63,8 +63,9 @@ pub(crate) fn companions(main: &Path) -> Vec<PathBuf> {
 fn native(table: Table) -> &'static str {
     match table {
         Table::Kernels => {
-            "name start_ns duration_ns dispatch_id correlation_id device stream queue tid grid_threads_x grid_threads_y \
-             grid_threads_z block_x block_y block_z registers accum_registers scalar_registers shared_bytes scratch_bytes"
+            "name start_ns duration_ns dispatch_id correlation_id device stream queue tid grid_threads_x \
+             grid_threads_y grid_threads_z block_x block_y block_z registers accum_registers scalar_registers \
+             shared_bytes scratch_bytes"
         }
         Table::Copies => "start_ns duration_ns correlation_id stream",
         Table::Allocations => "name start_ns duration_ns bytes address correlation_id",

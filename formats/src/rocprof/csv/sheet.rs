@@ -165,7 +165,8 @@ impl Row {
 fn respelt_integer(text: &str) -> Result<i64, &'static str> {
     if text.contains(['e', 'E']) && text.replace(',', ".").parse::<f64>().is_ok() {
         return Err(
-            "it has lost digits, as a spreadsheet does that to long numbers. Use the original file, or import the column as text",
+            "it has lost digits, as a spreadsheet does that to long numbers. Use the original file, or import the \
+             column as text",
         );
     }
     let mut groups: Vec<_> = text.split([',', '.', ' ', '\'', '\u{a0}', '\u{202f}']).collect();

@@ -32,12 +32,15 @@ records! {
     Correlation { internal: u64, external: u64, }
     Extent { x: Option<i64>, y: Option<i64>, z: Option<i64>, }
     Dispatch {
-        agent_id: Handle, queue_id: Option<Handle>, kernel_id: u64, dispatch_id: Option<i64>, private_segment_size: Option<i64>,
+        agent_id: Handle, queue_id: Option<Handle>, kernel_id: u64, dispatch_id: Option<i64>,
+        private_segment_size: Option<i64>,
         group_segment_size: Option<i64>, workgroup_size: Extent, grid_size: Extent,
     }
     Record {
-        kind: usize, operation: usize, thread_id: Option<i64>, correlation_id: Correlation, start_timestamp: Option<i64>,
-        end_timestamp: i64, stream_id: Option<Handle>, dispatch_info: Dispatch, src_agent_id: Handle, dst_agent_id: Handle,
+        kind: usize, operation: usize, thread_id: Option<i64>, correlation_id: Correlation,
+        start_timestamp: Option<i64>,
+        end_timestamp: i64, stream_id: Option<Handle>, dispatch_info: Dispatch, src_agent_id: Handle,
+        dst_agent_id: Handle,
         agent_id: Handle, bytes: Option<i64>, allocation_size: Option<i64>, address: Value, gputap: Option<Object>,
     }
     Reading { counter_id: Handle, value: f64, }

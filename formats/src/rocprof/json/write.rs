@@ -18,11 +18,12 @@ use crate::writing::ids::{Numbers, Slot, Slots};
 use crate::{Output, Writer};
 
 /// The kinds of record, at the numbers that rocprofiler-sdk 1.0 gives them. The last is ours.
-const KINDS: &str = "NONE HSA_CORE_API HSA_AMD_EXT_API HSA_IMAGE_EXT_API HSA_FINALIZE_EXT_API HIP_RUNTIME_API HIP_COMPILER_API \
-    MARKER_CORE_API MARKER_CONTROL_API MARKER_NAME_API MEMORY_COPY KERNEL_DISPATCH SCRATCH_MEMORY CORRELATION_ID_RETIREMENT \
-    RCCL_API OMPT MEMORY_ALLOCATION RUNTIME_INITIALIZATION ROCDECODE_API ROCJPEG_API HIP_STREAM HIP_RUNTIME_API_EXT \
-    HIP_COMPILER_API_EXT ROCDECODE_API_EXT KFD_EVENT_PAGE_MIGRATE KFD_EVENT_PAGE_FAULT KFD_EVENT_QUEUE KFD_EVENT_UNMAP_FROM_GPU \
-    KFD_EVENT_DROPPED_EVENTS KFD_PAGE_MIGRATE KFD_PAGE_FAULT KFD_QUEUE MARKER_CORE_RANGE_API HOST_API";
+const KINDS: &str = "NONE HSA_CORE_API HSA_AMD_EXT_API HSA_IMAGE_EXT_API HSA_FINALIZE_EXT_API HIP_RUNTIME_API \
+    HIP_COMPILER_API MARKER_CORE_API MARKER_CONTROL_API MARKER_NAME_API MEMORY_COPY KERNEL_DISPATCH SCRATCH_MEMORY \
+    CORRELATION_ID_RETIREMENT RCCL_API OMPT MEMORY_ALLOCATION RUNTIME_INITIALIZATION ROCDECODE_API ROCJPEG_API \
+    HIP_STREAM HIP_RUNTIME_API_EXT HIP_COMPILER_API_EXT ROCDECODE_API_EXT KFD_EVENT_PAGE_MIGRATE KFD_EVENT_PAGE_FAULT \
+    KFD_EVENT_QUEUE KFD_EVENT_UNMAP_FROM_GPU KFD_EVENT_DROPPED_EVENTS KFD_PAGE_MIGRATE KFD_PAGE_FAULT KFD_QUEUE \
+    MARKER_CORE_RANGE_API HOST_API";
 /// A marker's message is found by its correlation id. Ours have none, and get these.
 const MARKER_IDS: i64 = 1 << 48;
 const MESSAGES: &str = "messages";
@@ -112,8 +113,10 @@ impl Document {
         let (start_ns, end_ns) = (times.0, end(times.0, times.1));
         self.span = Some(self.span.map_or((start_ns, end_ns), |span| (span.0.min(start_ns), span.1.max(end_ns))));
         Ok(json!({
-            "size": 128, "kind": KINDS.split(' ').position(|known| known == kind), "operation": number - 1, "thread_id": tid.unwrap_or(0),
-            "correlation_id": {"internal": correlation_id.unwrap_or(0) as u64, "external": 0}, "start_timestamp": start_ns, "end_timestamp": end_ns,
+            "size": 128, "kind": KINDS.split(' ').position(|known| known == kind), "operation": number - 1,
+            "thread_id": tid.unwrap_or(0),
+            "correlation_id": {"internal": correlation_id.unwrap_or(0) as u64, "external": 0},
+            "start_timestamp": start_ns, "end_timestamp": end_ns,
         }))
     }
 
@@ -131,16 +134,22 @@ impl Document {
             )]) {
                 let [vector, accumulating, scalar] = registers.map(Option::unwrap_or_default);
                 let symbol = json!({
-                    "size": 88, "kernel_id": id, "code_object_id": 0, "kernel_name": format!("{mangled}.kd"), "formatted_kernel_name": name,
-                    "demangled_kernel_name": name, "truncated_kernel_name": name, "arch_vgpr_count": vector, "accum_vgpr_count": accumulating,
+                    "size": 88, "kernel_id": id, "code_object_id": 0, "kernel_name": format!("{mangled}.kd"),
+                    "formatted_kernel_name": name,
+                    "demangled_kernel_name": name, "truncated_kernel_name": name, "arch_vgpr_count": vector,
+                    "accum_vgpr_count": accumulating,
                     "sgpr_count": scalar, "group_segment_size": 0, "private_segment_size": 0,
                 });
                 self.append("kernel_symbols", &symbol)?;
             }
         }
-        let extent = |sizes: [Option<i64>; 3]| json!({"x": sizes[0].unwrap_or(0), "y": sizes[1].unwrap_or(0), "z": sizes[2].unwrap_or(0)});
+        let extent = |sizes: [Option<i64>; 3]| {
+            let [x, y, z] = sizes.map(Option::unwrap_or_default);
+            json!({"x": x, "y": y, "z": z})
+        };
         let info = json!({
-            "size": 72, "agent_id": self.agent(row.device), "queue_id": handle(row.queue), "kernel_id": id, "dispatch_id": row.dispatch_id.unwrap_or(0),
+            "size": 72, "agent_id": self.agent(row.device), "queue_id": handle(row.queue), "kernel_id": id,
+            "dispatch_id": row.dispatch_id.unwrap_or(0),
             "private_segment_size": row.scratch_bytes.unwrap_or(0), "group_segment_size": row.shared_bytes.unwrap_or(0),
             "workgroup_size": extent([row.block_x, row.block_y, row.block_z].map(|threads| threads.map(i64::from))),
             "grid_size": extent([row.grid_threads_x, row.grid_threads_y, row.grid_threads_z]),
@@ -160,7 +169,11 @@ impl Document {
         for row in rows {
             let (id, is_new) = self.counters.of(&row.counter, row.counter.len());
             if is_new {
-                self.append("counters", &json!({"id": handle(Some(id)), "name": row.counter.as_str(), "is_constant": 0, "is_derived": 0, "description": "", "block": "", "expression": ""}))?;
+                let counter = json!({
+                    "id": handle(Some(id)), "name": row.counter.as_str(), "is_constant": 0, "is_derived": 0,
+                    "description": "", "block": "", "expression": "",
+                });
+                self.append("counters", &counter)?;
             }
             records.push(json!({"counter_id": handle(Some(id)), "value": row.value}));
         }
@@ -186,7 +199,8 @@ impl Document {
             AnyRow::Kernel(row) => ("kernel_dispatch", self.dispatch(row)?),
             AnyRow::Transfer(row) => {
                 let (operation, source, target) = copy_operation(row);
-                let own = json!({"src_agent_id": self.agent(Some(source)), "dst_agent_id": self.agent(Some(target)), "bytes": row.bytes.unwrap_or(0), "stream_id": handle(row.stream)});
+                let own = json!({"src_agent_id": self.agent(Some(source)), "dst_agent_id": self.agent(Some(target)),
+                    "bytes": row.bytes.unwrap_or(0), "stream_id": handle(row.stream)});
                 (
                     "memory_copy",
                     merged(
@@ -202,7 +216,8 @@ impl Document {
             }
             AnyRow::Allocation(row) => {
                 let address = format!("{:#018x}", row.address.unwrap_or(0));
-                let own = json!({"agent_id": self.agent(row.device.or(Some(HOST_AGENT))), "address": address, "allocation_size": row.bytes.unwrap_or(0)});
+                let own = json!({"agent_id": self.agent(row.device.or(Some(HOST_AGENT))), "address": address,
+                    "allocation_size": row.bytes.unwrap_or(0)});
                 let operation = ("MEMORY_ALLOCATION", allocation_operation(&row.name));
                 (
                     "memory_allocation",
@@ -273,12 +288,14 @@ impl Writer for Document {
 
     fn finish(mut self: Box<Self>) -> Result<()> {
         let (first, (init_time, fini_time)) = (self.first.take().unwrap_or_default(), self.span.unwrap_or_default());
-        let metadata = json!({"node": {"hostname": first.host.as_str()}, "pid": first.pid, "init_time": init_time, "fini_time": fini_time, "command": [self.program]});
+        let metadata = json!({"node": {"hostname": first.host.as_str()}, "pid": first.pid, "init_time": init_time,
+            "fini_time": fini_time, "command": [self.program]});
         self.gpus.entry(HOST_AGENT).or_default();
         let agent = |(index, (&id, gpu)): (usize, (&i32, &Device))| {
             let (kind, name) = (if id == HOST_AGENT { 1 } else { 2 }, gpu.architecture.as_deref().unwrap_or_default());
             json!({
-                "size": 312, "id": handle(Some(i64::from(id) + 1)), "type": kind, "node_id": id, "logical_node_id": id, "gpu_index": if id == HOST_AGENT { -1 } else { index as i64 },
+                "size": 312, "id": handle(Some(i64::from(id) + 1)), "type": kind, "node_id": id,
+                "logical_node_id": id, "gpu_index": if id == HOST_AGENT { -1 } else { index as i64 },
                 "name": name, "product_name": gpu.name.as_str(), "cu_count": gpu.compute_units.unwrap_or(0),
             })
         };

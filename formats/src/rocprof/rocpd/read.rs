@@ -105,10 +105,11 @@ impl Database<'_> {
         let (event, thread) = (join("event", "e", "r.event_id"), join("info_thread", "t", "r.tid"));
         let (agent, kernel) = (join("info_agent", "a", "r.agent_id"), join("info_kernel_symbol", "k", "r.kernel_id"));
         let query = format!(
-            "r.start, r.end, k.display_name, k.kernel_name, g.string, r.dispatch_id, e.stack_id, a.logical_index, r.stream_id, r.queue_id, \
-             t.tid, r.grid_size_x, r.grid_size_y, r.grid_size_z, r.workgroup_size_x, r.workgroup_size_y, r.workgroup_size_z, \
-             k.arch_vgpr_count, k.accum_vgpr_count, k.sgpr_count, r.group_segment_size, r.private_segment_size \
-             FROM rocpd_kernel_dispatch r {event}{thread}{agent}{kernel}{}",
+            "r.start, r.end, k.display_name, k.kernel_name, g.string, r.dispatch_id, e.stack_id, a.logical_index, \
+             r.stream_id, r.queue_id, t.tid, r.grid_size_x, r.grid_size_y, r.grid_size_z, r.workgroup_size_x, \
+             r.workgroup_size_y, r.workgroup_size_z, k.arch_vgpr_count, k.accum_vgpr_count, k.sgpr_count, \
+             r.group_segment_size, r.private_segment_size FROM rocpd_kernel_dispatch r \
+             {event}{thread}{agent}{kernel}{}",
             join("string", "g", "r.region_name_id")
         );
         self.add(OWN, &query, |c| {
@@ -148,8 +149,8 @@ impl Database<'_> {
             join("info_agent", "d", "r.dst_agent_id"),
         );
         let query = format!(
-            "r.start, r.end, n.string, s.logical_index, d.logical_index, r.size, e.stack_id, r.stream_id, r.queue_id, t.tid \
-             FROM rocpd_memory_copy r {event}{thread}{name}{source}{target}"
+            "r.start, r.end, n.string, s.logical_index, d.logical_index, r.size, e.stack_id, r.stream_id, r.queue_id, \
+             t.tid FROM rocpd_memory_copy r {event}{thread}{name}{source}{target}"
         );
         self.add(OWN, &query, |c| {
             let ((start_ns, duration_ns), copy) = (c.times()?, copy_between(&c.name()?, c.get()?, c.get()?));
@@ -167,7 +168,8 @@ impl Database<'_> {
         })?;
 
         let query = format!(
-            "r.start, r.end, r.type, iif(r.level = 'SCRATCH', 'scratch', NULL), r.size, r.address, e.stack_id, a.logical_index FROM rocpd_memory_allocate r {event}{agent}"
+            "r.start, r.end, r.type, iif(r.level = 'SCRATCH', 'scratch', NULL), r.size, r.address, e.stack_id, \
+             a.logical_index FROM rocpd_memory_allocate r {event}{agent}"
         );
         self.add(OWN, &query, |c| {
             let ((start_ns, duration_ns), name, memory) = (c.times()?, allocation_name(&c.name()?), c.text()?);
@@ -199,23 +201,39 @@ impl Database<'_> {
             .row())
         };
         let category = join("string", "c", "e.category_id");
-        self.add(OWN, &format!("c.string, n.string, e.extdata, r.start, r.end, t.tid, e.stack_id FROM rocpd_region r {event}{category}{thread}{name}"), region)?;
+        self.add(
+            OWN,
+            &format!(
+                "c.string, n.string, e.extdata, r.start, r.end, t.tid, e.stack_id FROM rocpd_region r \
+                 {event}{category}{thread}{name}"
+            ),
+            region,
+        )?;
         // What has no extent is a sample.
         let track =
             [join("track", "k", "r.track_id"), join("string", "n", "k.name_id"), join("info_thread", "t", "k.tid")]
                 .concat();
         let samples = format!(
-            "rocpd_sample r {event}{category}{track} WHERE r.event_id NOT IN (SELECT event_id FROM rocpd_pmc_event WHERE event_id NOT NULL)"
+            "rocpd_sample r {event}{category}{track} WHERE r.event_id NOT IN (SELECT event_id FROM rocpd_pmc_event \
+             WHERE event_id NOT NULL)"
         );
         let is_traced = "coalesce(c.string, '') LIKE '%\\_API%' ESCAPE '\\'";
-        self.add(["k.pid", "r.extdata"], &format!("c.string, n.string, e.extdata, r.timestamp, r.timestamp, t.tid, e.stack_id FROM {samples} AND {is_traced}"), region)?;
+        self.add(
+            ["k.pid", "r.extdata"],
+            &format!(
+                "c.string, n.string, e.extdata, r.timestamp, r.timestamp, t.tid, e.stack_id FROM {samples} AND \
+                 {is_traced}"
+            ),
+            region,
+        )?;
         self.count("samples that are neither marks nor readings", &format!("{samples} AND NOT {is_traced}"))
     }
 
     /// What our own databases have in their notes.
     fn foreign(&mut self) -> Result<()> {
         let query = format!(
-            "SELECT r.guid, r.id, r.pid, n.hostname, substr(r.command, 1, instr(r.command || ' ', ' ') - 1) FROM rocpd_info_process r {}",
+            "SELECT r.guid, r.id, r.pid, n.hostname, substr(r.command, 1, instr(r.command || ' ', ' ') - 1) FROM \
+             rocpd_info_process r {}",
             join("info_node", "n", "r.nid")
         );
         each(self.connection, &query, |c| {
@@ -253,8 +271,9 @@ impl Database<'_> {
         ]
         .concat();
         let query = format!(
-            "d.start, d.end, k.display_name, d.dispatch_id, p.name, total(r.value), e.stack_id, a.logical_index FROM rocpd_pmc_event r \
-             JOIN rocpd_kernel_dispatch d ON d.event_id = r.event_id AND d.guid = r.guid {about}{dispatch} GROUP BY r.guid, d.id, p.name"
+            "d.start, d.end, k.display_name, d.dispatch_id, p.name, total(r.value), e.stack_id, a.logical_index FROM \
+             rocpd_pmc_event r JOIN rocpd_kernel_dispatch d ON d.event_id = r.event_id AND d.guid = r.guid \
+             {about}{dispatch} GROUP BY r.guid, d.id, p.name"
         );
         self.add(["d.pid", "NULL"], &query, |c| {
             let ((start_ns, duration_ns), name) = (c.times()?, c.name()?);
@@ -270,13 +289,14 @@ impl Database<'_> {
             .into())
         })?;
         let readings = format!(
-            "rocpd_pmc_event r LEFT JOIN (SELECT guid, event_id, min(timestamp) AS time FROM rocpd_sample GROUP BY 1, 2) s \
-             ON s.event_id = r.event_id AND s.guid = r.guid {about}{} \
-             WHERE r.event_id NOT IN (SELECT event_id FROM rocpd_kernel_dispatch WHERE event_id NOT NULL)",
+            "rocpd_pmc_event r LEFT JOIN (SELECT guid, event_id, min(timestamp) AS time FROM rocpd_sample GROUP BY 1, \
+             2) s ON s.event_id = r.event_id AND s.guid = r.guid {about}{} WHERE r.event_id NOT IN (SELECT event_id \
+             FROM rocpd_kernel_dispatch WHERE event_id NOT NULL)",
             join("info_agent", "a", "p.agent_id")
         );
         let query = format!(
-            "p.name, s.time, coalesce(r.value, 0), nullif(p.units, ''), iif(a.type = 'GPU', a.logical_index, NULL) FROM {readings} AND s.time NOT NULL"
+            "p.name, s.time, coalesce(r.value, 0), nullif(p.units, ''), iif(a.type = 'GPU', a.logical_index, NULL) \
+             FROM {readings} AND s.time NOT NULL"
         );
         self.add(["p.pid", "NULL"], &query, |c| {
             Ok(Metric {

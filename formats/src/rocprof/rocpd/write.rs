@@ -27,13 +27,14 @@ const TABLES: [(&str, &str); 20] = [
     ("info_stream", "nid pid name"),
     (
         "info_pmc",
-        "nid pid agent_id target_arch event_code instance_id name symbol description long_description component units value_type block expression is_constant is_derived",
+        "nid pid agent_id target_arch event_code instance_id name symbol description long_description component units \
+         value_type block expression is_constant is_derived",
     ),
     ("info_code_object", "nid pid agent_id uri load_base load_size load_delta storage_type"),
     (
         "info_kernel_symbol",
         "nid pid code_object_id kernel_name display_name kernel_object kernarg_segment_size kernarg_segment_alignment \
-      group_segment_size private_segment_size sgpr_count arch_vgpr_count accum_vgpr_count",
+         group_segment_size private_segment_size sgpr_count arch_vgpr_count accum_vgpr_count",
     ),
     ("track", "nid pid tid name_id"),
     ("event", "category_id stack_id parent_stack_id correlation_id call_stack line_info"),
@@ -43,12 +44,14 @@ const TABLES: [(&str, &str); 20] = [
     ("sample", "track_id timestamp event_id"),
     (
         "kernel_dispatch",
-        "nid pid tid agent_id kernel_id dispatch_id queue_id stream_id start end private_segment_size group_segment_size \
-      workgroup_size_x workgroup_size_y workgroup_size_z grid_size_x grid_size_y grid_size_z region_name_id event_id",
+        "nid pid tid agent_id kernel_id dispatch_id queue_id stream_id start end private_segment_size \
+         group_segment_size workgroup_size_x workgroup_size_y workgroup_size_z grid_size_x grid_size_y grid_size_z \
+         region_name_id event_id",
     ),
     (
         "memory_copy",
-        "nid pid tid start end name_id dst_agent_id dst_address src_agent_id src_address size queue_id stream_id region_name_id event_id",
+        "nid pid tid start end name_id dst_agent_id dst_address src_agent_id src_address size queue_id stream_id \
+         region_name_id event_id",
     ),
     ("memory_allocate", "nid pid tid agent_id type level start end address size queue_id stream_id event_id"),
 ];
@@ -100,7 +103,8 @@ pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
         schema += &format!("CREATE VIEW rocpd_{table} AS SELECT * FROM rocpd_{table}{uuid};");
     }
     schema += &format!(
-        "INSERT INTO rocpd_metadata{uuid} (tag, value) VALUES ('schema_version', '3'), ('uuid', '{uuid}'), ('guid', '{guid}');"
+        "INSERT INTO rocpd_metadata{uuid} (tag, value) VALUES ('schema_version', '3'), ('uuid', '{uuid}'), ('guid', \
+         '{guid}');"
     );
     connection.execute_batch(&format!("{schema}{}COMMIT;", include_str!("views.sql")))?;
     connection.set_prepared_statement_cache_capacity(32);
@@ -158,7 +162,8 @@ impl Database {
             Key::Symbol(_, name, mangled, registers) => {
                 let (symbol, [vector, accumulating, scalar]) =
                     (format!("{}.kd", mangled.as_ref().unwrap_or(&name)), registers.map(zero));
-                let columns = "id code_object_id kernel_name display_name group_segment_size private_segment_size arch_vgpr_count accum_vgpr_count sgpr_count";
+                let columns = "id code_object_id kernel_name display_name group_segment_size private_segment_size \
+                    arch_vgpr_count accum_vgpr_count sgpr_count";
                 self.insert_own(
                     "info_kernel_symbol",
                     columns,
@@ -284,45 +289,146 @@ impl Database {
         let mut data = json!({OURS: extras(slot, row, native)});
         match row {
             AnyRow::Kernel(row) => {
-                let symbol = self.id(Key::Symbol(slot.pid, row.name.clone(), row.mangled_name.clone(), [row.registers, row.accum_registers, row.scalar_registers]))?;
+                let symbol = self.id(Key::Symbol(
+                    slot.pid,
+                    row.name.clone(),
+                    row.mangled_name.clone(),
+                    [row.registers, row.accum_registers, row.scalar_registers],
+                ))?;
                 let [queue, stream] = self.channels(row.queue, row.stream, &mut data)?;
-                let (thread, agent, range) = (self.thread(row.tid)?, self.agent(row.device)?, self.string(row.marker.clone().unwrap_or_default())?);
-                let (event, end_ns) = (self.event("KERNEL_DISPATCH", row.correlation_id, "{}")?, end(row.start_ns, row.duration_ns));
+                let (thread, agent, range) = (
+                    self.thread(row.tid)?,
+                    self.agent(row.device)?,
+                    self.string(row.marker.clone().unwrap_or_default())?,
+                );
+                let (event, end_ns) =
+                    (self.event("KERNEL_DISPATCH", row.correlation_id, "{}")?, end(row.start_ns, row.duration_ns));
                 let values = params![
-                    thread, agent, symbol, zero(row.dispatch_id), queue, stream, row.start_ns, end_ns, zero(row.scratch_bytes), zero(row.shared_bytes),
-                    zero(row.block_x), zero(row.block_y), zero(row.block_z), zero(row.grid_threads_x), zero(row.grid_threads_y), zero(row.grid_threads_z),
-                    range, event, data.to_string()
+                    thread,
+                    agent,
+                    symbol,
+                    zero(row.dispatch_id),
+                    queue,
+                    stream,
+                    row.start_ns,
+                    end_ns,
+                    zero(row.scratch_bytes),
+                    zero(row.shared_bytes),
+                    zero(row.block_x),
+                    zero(row.block_y),
+                    zero(row.block_z),
+                    zero(row.grid_threads_x),
+                    zero(row.grid_threads_y),
+                    zero(row.grid_threads_z),
+                    range,
+                    event,
+                    data.to_string()
                 ];
-                let columns = "tid agent_id kernel_id dispatch_id queue_id stream_id start end private_segment_size group_segment_size workgroup_size_x \
-                               workgroup_size_y workgroup_size_z grid_size_x grid_size_y grid_size_z region_name_id event_id extdata";
+                let columns = "tid agent_id kernel_id dispatch_id queue_id stream_id start end private_segment_size \
+                    group_segment_size workgroup_size_x workgroup_size_y workgroup_size_z grid_size_x grid_size_y \
+                    grid_size_z region_name_id event_id extdata";
                 self.insert_own("kernel_dispatch", columns, values)
             }
             AnyRow::Transfer(row) => {
-                let ((operation, source, target), [queue, stream]) = (copy_operation(row), self.channels(row.queue, row.stream, &mut data)?);
-                let (thread, name, range) = (self.thread(row.tid)?, self.string(operation)?, self.string(row.marker.clone().unwrap_or_default())?);
-                let (source, target, event) = (self.agent(Some(source))?, self.agent(Some(target))?, self.event("MEMORY_COPY", row.correlation_id, "{}")?);
-                let values = params![thread, row.start_ns, end(row.start_ns, row.duration_ns), name, target, source, zero(row.bytes), queue, stream, range, event, data.to_string()];
-                self.insert_own("memory_copy", "tid start end name_id dst_agent_id src_agent_id size queue_id stream_id region_name_id event_id extdata", values)
+                let ((operation, source, target), [queue, stream]) =
+                    (copy_operation(row), self.channels(row.queue, row.stream, &mut data)?);
+                let (thread, name, range) = (
+                    self.thread(row.tid)?,
+                    self.string(operation)?,
+                    self.string(row.marker.clone().unwrap_or_default())?,
+                );
+                let (source, target, event) = (
+                    self.agent(Some(source))?,
+                    self.agent(Some(target))?,
+                    self.event("MEMORY_COPY", row.correlation_id, "{}")?,
+                );
+                let values = params![
+                    thread,
+                    row.start_ns,
+                    end(row.start_ns, row.duration_ns),
+                    name,
+                    target,
+                    source,
+                    zero(row.bytes),
+                    queue,
+                    stream,
+                    range,
+                    event,
+                    data.to_string()
+                ];
+                self.insert_own(
+                    "memory_copy",
+                    "tid start end name_id dst_agent_id src_agent_id size queue_id stream_id region_name_id event_id \
+                     extdata",
+                    values,
+                )
             }
             AnyRow::Allocation(row) => {
-                let (thread, agent, event) = (self.thread(None)?, self.agent(row.device.or(Some(HOST_AGENT)))?, self.event("MEMORY_ALLOCATION", row.correlation_id, "{}")?);
-                let (kind, level) = (if row.name == "free" { "FREE" } else { "ALLOC" }, if row.memory.as_deref() == Some("scratch") { "SCRATCH" } else { "REAL" });
-                let values = params![thread, agent, kind, level, row.start_ns, end(row.start_ns, row.duration_ns), zero(row.address), zero(row.bytes), event, data.to_string()];
-                self.insert_own("memory_allocate", "tid agent_id type level start end address size event_id extdata", values)
+                let (thread, agent, event) = (
+                    self.thread(None)?,
+                    self.agent(row.device.or(Some(HOST_AGENT)))?,
+                    self.event("MEMORY_ALLOCATION", row.correlation_id, "{}")?,
+                );
+                let (kind, level) = (
+                    if row.name == "free" { "FREE" } else { "ALLOC" },
+                    if row.memory.as_deref() == Some("scratch") { "SCRATCH" } else { "REAL" },
+                );
+                let values = params![
+                    thread,
+                    agent,
+                    kind,
+                    level,
+                    row.start_ns,
+                    end(row.start_ns, row.duration_ns),
+                    zero(row.address),
+                    zero(row.bytes),
+                    event,
+                    data.to_string()
+                ];
+                self.insert_own(
+                    "memory_allocate",
+                    "tid agent_id type level start end address size event_id extdata",
+                    values,
+                )
             }
             AnyRow::ApiCall(row) => {
-                let (thread, name, event) = (self.thread(row.tid)?, self.string(&row.name)?, self.event(Family::kind_of(&row.domain), row.correlation_id, "{}")?);
-                self.insert_own("region", "tid start end name_id event_id extdata", params![thread, row.start_ns, end(row.start_ns, row.duration_ns), name, event, data.to_string()])
+                let (thread, name, event) = (
+                    self.thread(row.tid)?,
+                    self.string(&row.name)?,
+                    self.event(Family::kind_of(&row.domain), row.correlation_id, "{}")?,
+                );
+                self.insert_own(
+                    "region",
+                    "tid start end name_id event_id extdata",
+                    params![thread, row.start_ns, end(row.start_ns, row.duration_ns), name, event, data.to_string()],
+                )
             }
             AnyRow::Marker(row) => {
                 // As rocprofv3 has it: the name is the function's, and the message is with the event.
-                let ((category, operation), message) = (marker_operation(row), json!({"message": row.name.as_str()}).to_string());
-                let (thread, name, event) = (self.thread(row.tid)?, self.string(operation)?, self.event(category, None, &message)?);
+                let ((category, operation), message) =
+                    (marker_operation(row), json!({"message": row.name.as_str()}).to_string());
+                let (thread, name, event) =
+                    (self.thread(row.tid)?, self.string(operation)?, self.event(category, None, &message)?);
                 if row.kind == "mark" && row.duration_ns == Some(0) {
                     let track = self.id(Key::Track(thread, name))?;
-                    self.insert("sample", "track_id timestamp event_id extdata", params![track, row.start_ns, event, data.to_string()])
+                    self.insert(
+                        "sample",
+                        "track_id timestamp event_id extdata",
+                        params![track, row.start_ns, event, data.to_string()],
+                    )
                 } else {
-                    self.insert_own("region", "tid start end name_id event_id extdata", params![thread, row.start_ns, end(row.start_ns, row.duration_ns), name, event, data.to_string()])
+                    self.insert_own(
+                        "region",
+                        "tid start end name_id event_id extdata",
+                        params![
+                            thread,
+                            row.start_ns,
+                            end(row.start_ns, row.duration_ns),
+                            name,
+                            event,
+                            data.to_string()
+                        ],
+                    )
                 }
             }
             _ => return self.note(&note(slot, row)).and_then(|()| self.describe(row)),
