@@ -64,6 +64,9 @@ pub(crate) struct RunFlags {
     /// Make the job wait for gputap, where records would else be dropped and counted
     #[arg(long)]
     pub(crate) lossless: bool,
+    /// Record the layers of Arm NN programs that have profiling turned on
+    #[arg(long)]
+    pub(crate) armnn: bool,
     /// Libraries to preload into the job alone, after those of ROCPROF_PRELOAD
     #[arg(long, value_name = "LIBRARY", num_args = 1..)]
     pub(crate) preload: Vec<OsString>,
@@ -96,7 +99,7 @@ pub(crate) struct ControlFlags {
 
 #[derive(Args)]
 pub(crate) struct ConvertFlags {
-    /// rocpd databases, rocprofv3's CSV or JSON, torch.profiler traces, gputap's own output, or folders of them
+    /// rocpd databases, rocprofv3's CSV or JSON, torch.profiler traces, Arm NN captures, gputap's own output, or folders of them
     #[arg(short, long, required = true, num_args = 1.., value_name = "PATH")]
     pub(crate) input: Vec<PathBuf>,
     #[command(flatten)]

@@ -20,6 +20,8 @@ pub use arrow;
 pub use async_trait::async_trait;
 pub use gputap_config::{Error as ConfigError, Options};
 pub use gputap_core::{Batch, Emitter, Receipt, Run, Sink, Stage, Table};
+#[doc(inline)]
+pub use gputap_formats::armnn::codec as armnn;
 use gputap_host::control::Order;
 pub use registry::Registry;
 

@@ -30,6 +30,7 @@ pub(crate) fn of_run(flags: &RunFlags) -> Result<Config> {
         config.capture.trace = kinds;
     }
     config.capture.lossless |= flags.lossless;
+    config.capture.armnn |= flags.armnn;
     control(&mut config.capture, &flags.control)?;
     Ok(config)
 }

@@ -1,12 +1,16 @@
 //! The files in `examples/` do what they say. The one for analytics is run with the buckets.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gputap_core::internal::{Kernel, KernelStat, Step};
 
 use crate::support::{JOB, Outcome, Receiver, Scratch, repository, tally};
 
 const SCRIPT: &str = "cuda repeat=250 { push=step kernel=k pop }";
+
+pub(crate) fn example(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_BIN_EXE_gputap")).with_file_name("examples").join(name)
+}
 
 fn with_example(name: &str) -> Scratch {
     Scratch::with_config(&std::fs::read_to_string(repository().join("examples").join(name)).unwrap())
@@ -41,7 +45,7 @@ fn observability_sends_all_metrics_and_a_sample_of_the_traces() {
 #[test]
 fn the_custom_sink_is_short_and_is_configured_like_a_built_in_one() {
     assert!(std::fs::read_to_string(repository().join("examples/custom_sink.rs")).unwrap().lines().count() < 50);
-    let program = Path::new(env!("CARGO_BIN_EXE_gputap")).with_file_name("examples/custom_sink");
+    let program = example("custom_sink");
     let run = |keys: &str| {
         let scratch = Scratch::with_config(&format!("[[sink]]\ntype = 'slow_kernels'\n{keys}"));
         let script = "cuda kernel=quick duration=7000 kernel=slow";

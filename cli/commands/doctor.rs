@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use gputap_config::Capture;
 use gputap_core::Run;
-use gputap_host::{Agent, Finding, Live};
+use gputap_host::{ARMNN_ADVICE, Agent, Finding, Live};
 
 use crate::messages;
 
@@ -22,7 +22,10 @@ pub(crate) fn doctor() -> Result<ExitCode> {
     let line = |Finding { subject, found, detail }: &Finding| {
         format!("{:<8}{subject:<15}{detail}", if *found { "ok" } else { "missing" })
     };
-    let mut lines: Vec<_> = ours.iter().chain(&vendors).map(line).collect();
+    let armnn = gputap_host::check_armnn();
+    let armnn =
+        finding("Arm NN", armnn.as_ref().map(|()| format!("`run --armnn` can have its socket. {ARMNN_ADVICE}")));
+    let mut lines: Vec<_> = ours.iter().chain(&vendors).chain([&armnn]).map(line).collect();
     let all_found = |findings: &[Finding]| findings.iter().all(|finding| finding.found);
     let verdict = match (all_found(&ours), all_found(&vendors)) {
         (true, true) => "This machine can capture kernels, copies, API calls, allocations and NVTX ranges.",

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use gputap_core::Run;
-use gputap_host::{Agent, Job, Live, Seen};
+use gputap_host::{ARMNN_ADVICE, Agent, Job, Live, Seen};
 
 use crate::arguments::RunFlags;
 use crate::summary::counted;
@@ -68,8 +68,14 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
             let work = counted(unjoined, "kernel or copy", "kernels or copies");
             lines.push(format!("No launch was seen for {work}, so `marker` and `step` are null there"));
         }
-        let lines =
-            if processes == 0 { NOBODY_CONNECTED.map(str::to_owned).into() } else { summary.lines(&report, lines) };
+        let lines = match processes {
+            0 if config.capture.armnn => {
+                let advice = format!("  {ARMNN_ADVICE}, leave m_FileOnly off, and share gputap's network namespace.");
+                vec!["gputap: no process connected, so nothing was recorded.".to_owned(), advice]
+            }
+            0 => NOBODY_CONNECTED.map(str::to_owned).into(),
+            _ => summary.lines(&report, lines),
+        };
         messages::show(std::io::stderr(), &lines);
         Ok(gputap_host::end_like(status?))
     })

@@ -39,6 +39,8 @@ pub struct Capture {
     pub device_readings: bool,
     /// How often.
     pub read_every: Period,
+    /// Whether Arm NN's runtimes are served.
+    pub armnn: bool,
 }
 
 impl Capture {
@@ -95,6 +97,7 @@ impl Default for Capture {
             collection_period: Vec::new(),
             device_readings: true,
             read_every: Period(Duration::from_secs(1)),
+            armnn: false,
         }
     }
 }

@@ -26,6 +26,14 @@ impl<K: Hash + Eq + Clone, V> Generations<K, V> {
         self.young_bytes -= self.young.insert(key, (value, bytes)).map_or(0, |(_, bytes)| bytes);
     }
 
+    /// Likewise, and forgets the old generation if that fills the young one.
+    pub fn keep(&mut self, key: K, value: V, heap_bytes: usize) {
+        self.insert(key, value, heap_bytes);
+        if self.is_full() {
+            self.retire().for_each(drop);
+        }
+    }
+
     /// Finds an entry, and keeps it for another generation.
     pub fn get(&mut self, key: &K) -> Option<&mut V> {
         if !self.old.is_empty()

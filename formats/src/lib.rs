@@ -1,5 +1,6 @@
 //! The file formats, one folder each, with the reader beside the writer. None of this crate's Rust API is stable.
 
+pub mod armnn;
 mod jsonl;
 mod kineto;
 mod otf2;

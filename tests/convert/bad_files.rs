@@ -223,7 +223,8 @@ fn damaged_files_are_read_or_refused_and_nothing_panics() {
                 }
             }
             std::fs::write(scratch.path("damaged"), bytes).unwrap();
-            let settings = Settings { step_marker: "step".parse().unwrap(), recomputes: random.bool() };
+            let recomputes = random.bool();
+            let settings = Settings { step_marker: "step".parse().unwrap(), recomputes };
             let recording =
                 Inputs::find(&[scratch.path("damaged")]).and_then(|inputs| Recording::read(&inputs, settings, |_| {}));
             if !recording.is_ok_and(|recording| recording.rows() > 0) {
@@ -231,7 +232,8 @@ fn damaged_files_are_read_or_refused_and_nothing_panics() {
                 continue;
             }
             read += 1;
-            if read % 16 == 0 {
+            // As with `-T`.
+            if recomputes && read % 8 == 0 {
                 let outcome = convert(&scratch, "-i damaged -S -T -f rocpd csv json pftrace chrome pprof");
                 assert!(outcome.status.success() && !outcome.stderr.contains("panicked"), "{}", outcome.stderr);
             }

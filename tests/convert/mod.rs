@@ -6,13 +6,13 @@ mod other_readers;
 mod round_trips;
 mod spreadsheets;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use gputap_core::Table;
 use serde_json::Value;
 
 use crate::bad_input::odd_words;
-use crate::support::{JOB, Outcome, Scratch, as_json, files};
+use crate::support::{JOB, Outcome, Scratch, as_json, corpus, files};
 
 /// Each format that we both write and read, with its files after `-o out`.
 const BOTH_WAYS: [(&str, &str); 5] = [
@@ -22,10 +22,6 @@ const BOTH_WAYS: [(&str, &str); 5] = [
     ("jsonl", "out_results.jsonl"),
     ("csv", ""),
 ];
-
-fn corpus(path: &str) -> PathBuf {
-    std::path::absolute(Path::new(&std::env::var_os("GPUTAP_CORPUS").expect(".ci/run sets it")).join(path)).unwrap()
-}
 
 fn convert(scratch: &Scratch, flags: &str) -> Outcome {
     Outcome::of(&mut scratch.gputap(&format!("convert {flags}")))

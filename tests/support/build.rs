@@ -7,12 +7,16 @@ use std::sync::LazyLock;
 use super::repository;
 
 fn cc(output: &str, arguments: &[&str]) -> PathBuf {
+    compile(&["cc", "-O2", "-std=gnu11", "-Wall", "-Werror"], output, arguments)
+}
+
+fn compile(compiler: &[&str], output: &str, arguments: &[&str]) -> PathBuf {
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(output);
     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
     // Renamed into place, since a test runner may give each test a process of its own.
     let fresh = path.with_extension(format!("{}", std::process::id()));
-    let mut command = Command::new("cc");
-    command.current_dir(repository()).args(["-O2", "-std=gnu11", "-Wall", "-Werror", "-pthread", "-o"]).arg(&fresh);
+    let mut command = Command::new(compiler[0]);
+    command.current_dir(repository()).args(&compiler[1..]).args(["-pthread", "-o"]).arg(&fresh);
     assert!(command.args(arguments).arg("-ldl").status().unwrap().success(), "{output} did not compile");
     std::fs::rename(fresh, &path).unwrap();
     path
@@ -45,3 +49,8 @@ fn on_real_nvtx(name: &str, source: &str) -> PathBuf {
 pub(crate) static RANGES: LazyLock<PathBuf> = LazyLock::new(|| on_real_nvtx("ranges", "workloads/ranges.c"));
 pub(crate) static NVTX_CALLS: LazyLock<PathBuf> =
     LazyLock::new(|| on_real_nvtx("nvtx_calls", "tests/programs/nvtx_calls.c"));
+
+pub(crate) static ARMNN_STANDIN: LazyLock<PathBuf> = LazyLock::new(|| cc("armnn", &["tests/standin/armnn.c"]));
+/// On the real Arm NN.
+pub(crate) static ARMNN_NETWORKS: LazyLock<PathBuf> =
+    LazyLock::new(|| compile(&["c++", "-std=c++17"], "armnn_networks", &["workloads/armnn_networks.cpp", "-larmnn"]));

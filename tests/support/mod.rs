@@ -11,12 +11,17 @@ use std::process::{Command, ExitStatus};
 
 use gputap_core::internal::{Loss, Origin, Row};
 
-pub(crate) use build::{JOB, JOB_12, NVML, NVTX_CALLS, RANGES, nvidia};
+pub(crate) use build::{ARMNN_NETWORKS, ARMNN_STANDIN, JOB, JOB_12, NVML, NVTX_CALLS, RANGES, nvidia};
 pub(crate) use receiver::{Receiver, attribute, count, series};
 pub(crate) use running::{Running, eventually, free_port};
 
 pub(crate) fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A path in the folder of real files from other profilers.
+pub(crate) fn corpus(path: &str) -> PathBuf {
+    std::path::absolute(Path::new(&std::env::var_os("GPUTAP_CORPUS").expect(".ci/run sets it")).join(path)).unwrap()
 }
 
 /// Runs a script of `tests/python`, with the packages that `.ci/run` installs.

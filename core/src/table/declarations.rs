@@ -23,9 +23,9 @@ fields! {
 }
 
 tables! {
-    /// A kernel dispatch.
+    /// A kernel dispatch, or the execution of a workload in Arm NN.
     detail Kernels = kernels of Kernel {
-        /// The demangled name, unless a `rename` stage gave it another.
+        /// The demangled name, or in Arm NN the layer's, unless a `rename` stage gave it another.
         name: Text,
         /// When it began on the GPU; where that is unknown, when it was launched.
         start_ns: i64,
@@ -51,7 +51,7 @@ tables! {
         step: Option<i64>,
         /// When the launch call began. The clocks differ a little, so this may be after `start_ns`.
         launch_ns: Option<i64>,
-        /// The CUDA graph that it is a node of.
+        /// The CUDA graph that it is a node of, or Arm NN's network.
         graph_id: Option<i64>,
         /// The grid's width in threads, not in blocks.
         grid_threads_x: Option<i64>,
@@ -77,6 +77,8 @@ tables! {
         accum_registers: Option<i32>,
         /// On AMD, scalar registers for each wave.
         scalar_registers: Option<i32>,
+        /// In Arm NN, the back end that ran it, such as `CpuRef`.
+        backend: Option<Text>,
     }
 
     /// A copy or a memset. Columns that `kernels` has too mean the same.
@@ -157,7 +159,7 @@ tables! {
         step: Option<i64>,
     }
 
-    /// A range or a mark.
+    /// A range or a mark, or an inference in Arm NN.
     detail Markers = markers of Marker {
         /// Its message.
         name: Text,
@@ -279,7 +281,7 @@ tables! {
         busy_ns: Option<i64>,
     }
 
-    /// A reading of a GPU at one time.
+    /// A reading of a GPU, or of a counter of Arm NN's, at one time.
     small Metrics = metrics of Metric {
         /// What was read. Our own names end in their unit.
         name: Text,
@@ -343,7 +345,7 @@ tables! {
 
     /// Records that did not arrive.
     small Losses = losses of Loss {
-        /// Where they were lost: `job`, `ring`, `file`, `stage` or `sink`.
+        /// Where they were lost: `job`, `ring`, `socket`, `file`, `stage` or `sink`.
         place: Text,
         /// Why.
         reason: Text,

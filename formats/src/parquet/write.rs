@@ -29,6 +29,8 @@ pub fn writer_options(table: Table, job: &str) -> ArrowWriterOptions {
     let metadata = [(VERSION_KEY, version.as_str()), (TABLE_KEY, table.name()), (JOB_KEY, job)];
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        // A row group is held in memory until it ends.
+        .set_max_row_group_row_count(Some(1 << 17))
         .set_statistics_enabled(EnabledStatistics::Chunk)
         // A job's kernel names can pass the default megabyte, after which each row would spell its name out.
         .set_dictionary_page_size_limit(4 << 20)

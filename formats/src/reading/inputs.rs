@@ -15,8 +15,8 @@ use crate::rocprof::csv;
 /// Of a file's start, this much is looked at.
 const HEAD_BYTES: u64 = 1 << 20;
 const MAX_DEPTH: usize = 16;
-const FORMATS: &str = "gputap reads rocpd databases, rocprofv3's CSV and JSON, torch.profiler traces and its own \
-    Parquet and JSON lines, with text in UTF-8";
+const FORMATS: &str = "gputap reads rocpd databases, rocprofv3's CSV and JSON, torch.profiler traces, Arm NN's \
+    captures and its own Parquet and JSON lines, with text in UTF-8";
 
 /// Where several files hold one run, the earlier kind is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +27,7 @@ pub(crate) enum Kind {
     JsonLines,
     Kineto,
     Csv,
+    ArmNn,
 }
 
 /// Is told of each piece of work that is done, in bytes or in rows.
@@ -108,6 +109,7 @@ impl Input {
         let kind = match keys.into_iter().min().filter(|key| is_json && key.0 != usize::MAX) {
             _ if head.starts_with(b"PAR1") => Some(Kind::Parquet),
             _ if head.starts_with(b"SQLite format 3\0") => Some(Kind::Rocpd),
+            _ if crate::armnn::codec::recognizes(&head) => Some(Kind::ArmNn),
             Some((_, kind)) => Some(kind),
             None => csv::recognizes(&head).then_some(Kind::Csv),
         };

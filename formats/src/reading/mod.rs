@@ -8,7 +8,7 @@ pub(crate) mod sort;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use foldhash::HashMap;
@@ -19,7 +19,7 @@ pub(crate) use inputs::{Input, Kind, Progress};
 pub(crate) use replay::launches;
 use sort::Sorter;
 
-use crate::{jsonl, kineto, parquet, rocprof};
+use crate::{armnn, jsonl, kineto, parquet, rocprof};
 
 /// Of one line, event or record.
 pub(crate) const MAX_RECORD_BYTES: usize = 4 << 20;
@@ -41,7 +41,7 @@ pub struct Settings {
 pub(crate) struct About {
     /// If gputap recorded it.
     pub(crate) origin: Option<Origin>,
-    /// Whether gputap wrote its rows, which then have their ranges and steps.
+    /// Whether its rows come with their ranges and steps, as those do that gputap wrote.
     pub(crate) is_ours: bool,
     pub(crate) pid: i64,
     pub(crate) rank: Option<i32>,
@@ -104,6 +104,7 @@ impl Recording {
                     Kind::Rocpd => input.with_file(&progress, |path| rocprof::rocpd::read(path, all)),
                     Kind::RocprofJson => rocprof::json::read(input, &progress, all),
                     Kind::Kineto => kineto::read(input.stream(&progress)?, all),
+                    Kind::ArmNn => armnn::read(input.stream(&progress)?, all),
                     Kind::JsonLines | Kind::Csv => jsonl::read(input.stream(&progress)?, all),
                 })?;
             }
@@ -156,6 +157,11 @@ impl Recording {
             return self.new_process(about).inspect(|&process| _ = self.by_origin.insert(origin.clone(), process));
         };
         Ok(known)
+    }
+
+    /// The file that is being read.
+    pub(crate) fn path(&self) -> &Path {
+        &self.reading.0
     }
 
     pub(crate) fn about(&mut self, process: usize) -> &mut About {

@@ -46,13 +46,6 @@ struct Stamper<'a> {
     dispatches: Generations<i64, Dispatch>,
 }
 
-fn keep<V>(map: &mut Generations<i64, V>, key: i64, value: V) {
-    if map.is_full() {
-        map.retire().for_each(drop);
-    }
-    map.insert(key, value, 0);
-}
-
 impl<'a> Stamper<'a> {
     fn new(step_marker: &'a regex::Regex, about: &About) -> Self {
         let (launches, dispatches) = (Generations::new(GENERATION_BYTES), Generations::new(GENERATION_BYTES));
@@ -105,7 +98,7 @@ impl<'a> Stamper<'a> {
                 start_ns: row.start_ns,
                 grid_is_in_threads,
             };
-            keep(&mut self.launches, id, launch);
+            self.launches.keep(id, launch, 0);
         }
     }
 
@@ -132,7 +125,7 @@ impl<'a> Stamper<'a> {
                     }
                 }
                 row.dispatch_id.into_iter().for_each(|id| {
-                    keep(&mut self.dispatches, id, (row.name.clone(), row.device, row.step, row.launch_ns))
+                    self.dispatches.keep(id, (row.name.clone(), row.device, row.step, row.launch_ns), 0)
                 });
             }
             AnyRow::Counter(row) => {

@@ -167,7 +167,10 @@ impl Tracks {
         }
         let (mut slice, start_ns, duration_ns) = match row {
             AnyRow::Kernel(row) => {
-                slice!(row, "kernel_dispatch", on_gpu(row.device, row.stream, row.queue), row.correlation_id,
+                // Arm NN runs its workloads on the thread of their inference.
+                let track =
+                    if row.backend.is_some() { thread(row.tid) } else { on_gpu(row.device, row.stream, row.queue) };
+                slice!(row, "kernel_dispatch", track, row.correlation_id,
                 dispatch_id correlation_id step grid_threads_x grid_threads_y grid_threads_z block_x block_y block_z)
             }
             AnyRow::Transfer(row) => {

@@ -2,13 +2,14 @@
 //! None of this crate's Rust API is stable.
 
 mod agent;
+mod companion;
 pub mod control;
 mod launch;
 mod live;
 
 pub use agent::{Agent, Finding};
 pub use launch::{Job, end_like};
-pub use live::{Ending, Live, Seen};
+pub use live::{ARMNN_ADVICE, Ending, Live, Seen, check_armnn};
 
 /// The rank of gputap's own process, by the rule that gives each of the job's processes its own.
 pub fn own_rank() -> i32 {

@@ -14,7 +14,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::store::Store;
 
-/// A row group is held in memory until it ends.
+/// A row group of long names ends early.
 const ROW_GROUP_MEMORY: usize = 16 << 20;
 /// Above S3's least size of a part, 5 MiB.
 const PART_BYTES: usize = 6 << 20;

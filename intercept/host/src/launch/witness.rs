@@ -5,9 +5,8 @@
 //! was. So an idle child of gputap's, with the signals blocked, is asked whether it got one as well.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
 use std::io;
-use std::os::fd::AsRawFd;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -20,20 +19,8 @@ pub(super) struct Witness(UnixStream);
 impl Witness {
     /// Starts the witness. It ends when this is dropped, or gputap dies.
     pub(super) fn start() -> io::Result<Self> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        // SAFETY: the child makes only async-signal-safe calls, and never returns.
-        unsafe {
-            let (mut all, mut before) = std::mem::zeroed();
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-            let forked = match libc::fork() {
-                0 => serve(theirs.as_raw_fd()),
-                -1 => Err(io::Error::last_os_error()),
-                _ => Ok(()),
-            };
-            libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-            forked?;
-        }
+        // SAFETY: `serve` makes only system calls.
+        let ours = unsafe { crate::companion::start(c"signal-witness", serve) }?;
         ours.set_nonblocking(true)?;
         Ok(Self(UnixStream::from_std(ours)?))
     }
@@ -44,20 +31,9 @@ impl Witness {
     }
 }
 
-unsafe fn serve(socket: c_int) -> ! {
-    unsafe extern "C" {
-        /// glibc's pointer to `argv[0]`.
-        static program_invocation_name: *mut c_char;
-    }
+unsafe fn serve() {
     // SAFETY: these are system calls on this process's own memory and descriptors.
     unsafe {
-        // Under gputap's name, `pkill gputap` would look like a signal to everyone.
-        libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
-        program_invocation_name.write_bytes(b'-', libc::strlen(program_invocation_name));
-        // It must hold open neither the job's output nor gputap's socket. gputap has opened few by now.
-        libc::dup2(socket, 0);
-        (1..1024).for_each(|descriptor| _ = libc::close(descriptor));
-
         let mut byte = 0_u8;
         while libc::read(0, (&raw mut byte).cast(), 1) == 1 {
             let mut wanted = std::mem::zeroed();
@@ -66,6 +42,5 @@ unsafe fn serve(socket: c_int) -> ! {
             byte = (libc::sigtimedwait(&wanted, std::ptr::null_mut(), &patience) > 0).into();
             libc::write(0, (&raw const byte).cast(), 1);
         }
-        libc::_exit(0)
     }
 }

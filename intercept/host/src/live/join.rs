@@ -52,8 +52,5 @@ impl Launches {
 fn keep(map: &mut Generations<Key, Launch>, key: Key, launch: Launch) {
     // Launches share their range's name, so each is charged a part of it.
     let share = launch.marker.as_ref().map_or(0, |marker| marker.len() / 8);
-    map.insert(key, launch, share);
-    if map.is_full() {
-        map.retire().for_each(drop);
-    }
+    map.keep(key, launch, share);
 }

@@ -1,9 +1,11 @@
 //! The live source: one thread that reads the rings of all the job's processes.
 
+mod armnn;
 mod clock;
 mod decode;
 mod gpus;
 mod join;
+mod life;
 mod names;
 mod pauses;
 mod process;
@@ -23,12 +25,15 @@ use gputap_core::Run;
 use gputap_core::internal::{Intake, Metric, Origin, Source, unix_now_ns};
 use gputap_ring::{Settings, Ticks};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{Resource, Rlimit};
+use rustix::process::{Pid, Resource, Rlimit};
 
 use crate::control::{Order, Server};
+use armnn::ArmNn;
+pub use armnn::{ARMNN_ADVICE, check_armnn};
 use decode::Shared;
+use life::End;
 use pauses::Outside;
-use process::{End, Process};
+use process::Process;
 use readings::Readings;
 use socket::Socket;
 
@@ -53,6 +58,7 @@ pub struct Seen {
 /// Tells the source that the command has ended, and holds what the source saw once it has ended too.
 #[derive(Default)]
 pub struct Ending {
+    command_pid: OnceLock<u32>,
     command: OnceLock<Option<ExitStatus>>,
     seen: OnceLock<Seen>,
 }
@@ -61,6 +67,19 @@ impl Ending {
     /// Has the source finish soon.
     pub fn command_ended(&self, status: Option<ExitStatus>) {
         self.command.get_or_init(|| status);
+    }
+
+    fn has_come(&self) -> bool {
+        self.command.get().is_some()
+    }
+
+    /// The end of a process that is dead. `None` for the command, until its status is known.
+    fn end_of(&self, pid: Pid) -> Option<End> {
+        if *self.command_pid.get()? == pid.as_raw_pid() as u32 {
+            self.command.get().copied().map(End::Died)
+        } else {
+            Some(End::Died(None))
+        }
     }
 
     /// What the source saw.
@@ -82,7 +101,7 @@ pub struct Live {
     own: Origin,
     shared: Shared,
     processes: Vec<Process>,
-    command_pid: Option<u32>,
+    armnn: Option<ArmNn>,
     ending: Arc<Ending>,
     seen: Seen,
 }
@@ -110,7 +129,9 @@ impl Live {
             step_marker: capture.step_marker.clone(),
         };
         let outside = Outside::new(capture.collection_period.clone(), unix_now_ns());
+        let ending = Arc::<Ending>::default();
         Ok(Self {
+            armnn: capture.armnn.then(|| ArmNn::start(capture, &settings, run.origin(), ending.clone())).transpose()?,
             socket: Socket::bind(&settings.socket).context("cannot make a socket for the job to connect to")?,
             control: Server::bind(run).context("cannot make a socket for `gputap pause` to connect to")?,
             order: None,
@@ -120,8 +141,7 @@ impl Live {
             shared: Shared::new(settings.ticks, has(Trace::Launch) || has(Trace::Api), outside),
             settings,
             processes: Vec::new(),
-            command_pid: None,
-            ending: Arc::default(),
+            ending,
             seen: Seen::default(),
         })
     }
@@ -136,7 +156,7 @@ impl Live {
     }
 
     pub(crate) fn set_command(&mut self, pid: Option<u32>) {
-        self.command_pid = pid;
+        self.ending.command_pid.get_or_init(|| pid.unwrap_or(0));
     }
 
     /// Waits a little if `idle`. Returns whether a process is connecting and whether an order is, and for each
@@ -145,7 +165,7 @@ impl Live {
         let pidfds = self
             .processes
             .iter()
-            .filter_map(|process| process.pidfd.as_ref())
+            .filter_map(|process| process.life.pidfd.as_ref())
             .map(|pidfd| PollFd::new(pidfd, PollFlags::IN));
         let mut watched: Vec<_> = [self.socket.as_fd(), self.control.0.as_fd()]
             .map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN))
@@ -156,8 +176,9 @@ impl Live {
         let _ = rustix::event::poll(&mut watched, Some(&if idle { IDLE_WAIT } else { Timespec::default() }));
         let mut ready = watched.iter().map(|watched| !watched.revents().is_empty());
         let knocked = [(); 2].map(|()| ready.next() == Some(true));
-        let dead =
-            |process: &Process| if process.pidfd.is_some() { ready.next() == Some(true) } else { process.seems_dead() };
+        let dead = |process: &Process| {
+            if process.life.pidfd.is_some() { ready.next() == Some(true) } else { process.life.is_over() }
+        };
         (knocked, self.processes.iter().map(dead).collect())
     }
 
@@ -165,7 +186,7 @@ impl Live {
         for arrival in self.socket.arrivals(knocked, &self.settings) {
             match arrival {
                 Ok(arrival) => {
-                    if let Some(index) = self.processes.iter().position(|process| process.pid == arrival.pid) {
+                    if let Some(index) = self.processes.iter().position(|process| process.life.pid == arrival.pid) {
                         self.finish(index, End::Exec, intake);
                     }
                     self.seen.processes += 1;
@@ -192,6 +213,7 @@ impl Live {
             self.shared.outside.switch.set(order == Order::Pause, unix_now_ns());
             woken = order == Order::Resume;
             self.processes.iter_mut().filter(|_| woken).for_each(Process::resume);
+            self.armnn.iter_mut().filter(|_| woken).for_each(|armnn| armnn.switch.set(false, unix_now_ns()));
         };
         if ordered && let Err(error) = self.control.serve(obey) {
             tracing::debug!("an order was not served: {error}");
@@ -221,10 +243,8 @@ impl Live {
 
     fn bury(&mut self, dead: &[bool], intake: &mut Intake) {
         for index in (0..dead.len()).rev().filter(|&index| dead[index]) {
-            if self.command_pid != Some(self.processes[index].pid.as_raw_pid() as u32) {
-                self.finish(index, End::Died(None), intake);
-            } else if let Some(&status) = self.ending.command.get() {
-                self.finish(index, End::Died(status), intake);
+            if let Some(end) = self.ending.end_of(self.processes[index].life.pid) {
+                self.finish(index, end, intake);
             }
         }
     }
@@ -258,20 +278,22 @@ impl Source for Live {
         let (mut idle, mut flushed, mut ended) = (true, Instant::now(), None);
         loop {
             // Noted first, so that whoever connected before the command ended is still admitted below.
-            ended = ended.or_else(|| self.ending.command.get().map(|_| Instant::now()));
+            ended = ended.or_else(|| self.ending.has_come().then(Instant::now));
             let ([knocked, ordered], dead) = self.poll(idle);
             self.bury(&dead, intake);
             self.admit(knocked, intake);
             self.steer(ordered, intake);
             // Late processes get the grace too, but a stream of them cannot keep gputap waiting.
             let quiet = |when: Instant| !knocked && (self.processes.is_empty() || when.elapsed() > GRACE);
-            if ended.is_some_and(|when| quiet(when) || when.elapsed() > 2 * GRACE) {
+            let is_served = self.armnn.as_ref().is_none_or(ArmNn::has_ended);
+            if is_served && ended.is_some_and(|when| quiet(when) || when.elapsed() > 2 * GRACE) {
                 break;
             }
             let words = self.processes.iter_mut().map(|process| process.read(false, &mut self.shared, intake)).max();
             idle = words.unwrap_or(0) < self.settings.lane_words as u64 / 16;
             self.bound_names();
             self.take_readings(intake);
+            self.armnn.iter().for_each(|armnn| armnn.take(&mut self.shared, intake));
             if flushed.elapsed() > FLUSH_EVERY {
                 intake.flush();
                 flushed = Instant::now();
@@ -280,7 +302,9 @@ impl Source for Live {
         while !self.processes.is_empty() {
             self.finish(0, End::Running, intake);
         }
+        let served = self.armnn.take().map_or(Ok(0), |armnn| armnn.finish(&mut self.shared, intake));
+        self.seen.processes += served.as_ref().unwrap_or(&0);
         self.ending.seen.get_or_init(|| Seen { paused: self.shared.paused_kernels, ..self.seen });
-        Ok(())
+        served.map(drop)
     }
 }

@@ -1,53 +1,25 @@
-//! One connected process, from its greeting to its row in `processes`.
+//! One process that has handed over its ring.
 
-use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
-use gputap_core::internal::{self, Cause, Intake, Marker, Origin, text, unix_now_ns};
-use gputap_ring::{Hello, LANES, Reader, Segment, Settings};
-use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags};
+use gputap_core::internal::{Cause, Intake, Marker, Origin, text, unix_now_ns};
+use gputap_ring::{LANES, Reader, Segment, Settings};
 
 use super::decode::{Decoder, Shared};
+use super::life::{End, Life};
 use super::socket::Arrival;
 
-/// How a process came to its end.
-#[derive(Clone, Copy)]
-pub(super) enum End {
-    /// With its status, if it was gputap's own child.
-    Died(Option<ExitStatus>),
-    /// Another program under the same pid has connected.
-    Exec,
-    /// It outlives the run.
-    Running,
-}
-
 pub(super) struct Process {
-    pub(super) pid: Pid,
-    /// Absent if it had gone before we could ask, or the kernel has no pidfds.
-    pub(super) pidfd: Option<OwnedFd>,
+    pub(super) life: Life,
     pub(super) segment: Segment,
-    hello: Hello,
     readers: Box<[Reader; LANES + 1]>,
     pub(super) decoder: Decoder,
-    connected: (i64, Instant),
 }
 
 impl Process {
     pub(super) fn new(Arrival { pid, hello, segment }: Arrival, own: &Origin, serial: u64, paused: bool) -> Self {
-        let origin = Origin { pid: pid.as_raw_pid().into(), rank: hello.rank, ..own.clone() };
-        Self {
-            pid,
-            pidfd: rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok(),
-            segment,
-            hello,
-            readers: Box::new(std::array::from_fn(|_| Reader::default())),
-            decoder: Decoder::new(origin, serial, paused),
-            connected: (unix_now_ns(), Instant::now()),
-        }
+        let (life, readers) = (Life::new(pid, hello), Box::new(std::array::from_fn(|_| Reader::default())));
+        Self { decoder: Decoder::new(life.origin(own), serial, paused), life, segment, readers }
     }
 
     /// Ends a pause that the process began itself, or began in.
@@ -64,11 +36,6 @@ impl Process {
         intake.push(&self.decoder.origin, &mark);
     }
 
-    /// For a process with no pidfd to say so.
-    pub(super) fn seems_dead(&self) -> bool {
-        self.pidfd.is_none() && rustix::process::test_kill_process(self.pid) == Err(Errno::SRCH)
-    }
-
     /// Reads what it has published, and returns how many words that was.
     pub(super) fn read(&mut self, dead: bool, shared: &mut Shared, intake: &mut Intake) -> u64 {
         let words = self.segment.sweep(&mut self.readers, dead, |item| self.decoder.take(item, shared, intake));
@@ -82,12 +49,12 @@ impl Process {
             shared.notice(
                 format!(
                     "process {} stopped recording early: it could no longer reach gputap, or the interceptor failed",
-                    self.pid
+                    self.life.pid
                 )
                 .into(),
             );
         } else if matches!(end, End::Running) {
-            shared.notice(format!("process {} outlives the command, and is no longer recorded", self.pid).into());
+            shared.notice(format!("process {} outlives the command, and is no longer recorded", self.life.pid).into());
         }
         self.segment.close();
         self.read(!matches!(end, End::Running), shared, intake);
@@ -98,26 +65,7 @@ impl Process {
             intake.lost(origin, Cause::new(text!("job"), reason, None), undelivered);
         }
 
-        let status = if let End::Died(status) = end { status } else { None };
-        let (exit_code, signal) = (status.and_then(|status| status.code()), status.and_then(|status| status.signal()));
-        let ended = match end {
-            End::Exec => text!("exec"),
-            End::Running => text!("running"),
-            End::Died(_) if signal.is_some() => text!("signal"),
-            End::Died(_) if exit_code.is_some() || in_order => text!("exit"),
-            End::Died(_) => text!("abrupt"),
-        };
-        let row = internal::Process {
-            name: self.hello.program.into(),
-            start_ns: self.connected.0,
-            duration_ns: Some(self.connected.1.elapsed().as_nanos() as i64),
-            clock: text!("unix"),
-            attempt: self.hello.attempt,
-            ended: Some(ended),
-            exit_code,
-            signal,
-            unjoined: self.decoder.unjoined,
-        };
+        let row = self.life.row(end, Some(in_order), self.decoder.unjoined);
         intake.push(origin, &row);
         row.unjoined as u64
     }

@@ -74,6 +74,7 @@ pub(super) fn kernel(record: &record::Kernel, (mangled, name): (Text, Text), lau
         original_name: None,
         accum_registers: None,
         scalar_registers: None,
+        backend: None,
     })
 }
 

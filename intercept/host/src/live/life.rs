@@ -1,0 +1,75 @@
+//! A process's life, from when it connects to its row in `processes`.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Instant;
+
+use gputap_core::internal::{Origin, Process, text, unix_now_ns};
+use gputap_ring::Hello;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags};
+
+/// How a process came to its end.
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    /// With its status, if it was gputap's own child.
+    Died(Option<ExitStatus>),
+    /// Another program under the same pid has connected.
+    Exec,
+    /// It outlives the run.
+    Running,
+}
+
+pub(super) struct Life {
+    pub(super) pid: Pid,
+    /// Absent if it had gone before we could ask, or the kernel has no pidfds.
+    pub(super) pidfd: Option<OwnedFd>,
+    hello: Hello,
+    connected: (i64, Instant),
+}
+
+impl Life {
+    pub(super) fn new(pid: Pid, hello: Hello) -> Self {
+        let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok();
+        Self { pid, pidfd, hello, connected: (unix_now_ns(), Instant::now()) }
+    }
+
+    pub(super) fn origin(&self, own: &Origin) -> Origin {
+        Origin { pid: self.pid.as_raw_pid().into(), rank: self.hello.rank, ..own.clone() }
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        match &self.pidfd {
+            Some(pidfd) => {
+                rustix::event::poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+            }
+            None => rustix::process::test_kill_process(self.pid) == Err(Errno::SRCH),
+        }
+    }
+
+    /// `in_order` says whether it ran its exit handlers, where that is known.
+    pub(super) fn row(self, end: End, in_order: Option<bool>, unjoined: i64) -> Process {
+        let status = if let End::Died(status) = end { status } else { None };
+        let (exit_code, signal) = (status.and_then(|status| status.code()), status.and_then(|status| status.signal()));
+        let ended = match end {
+            End::Exec => Some(text!("exec")),
+            End::Running => Some(text!("running")),
+            End::Died(_) if signal.is_some() => Some(text!("signal")),
+            End::Died(_) if exit_code.is_some() => Some(text!("exit")),
+            End::Died(_) => in_order.map(|in_order| if in_order { text!("exit") } else { text!("abrupt") }),
+        };
+        Process {
+            name: self.hello.program.into(),
+            start_ns: self.connected.0,
+            duration_ns: Some(self.connected.1.elapsed().as_nanos() as i64),
+            clock: text!("unix"),
+            attempt: self.hello.attempt,
+            ended,
+            exit_code,
+            signal,
+            unjoined,
+        }
+    }
+}
