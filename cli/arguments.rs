@@ -1,11 +1,12 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, PossibleValuesParser};
 use clap::{ArgAction, Args, Parser, Subcommand};
-use gputap_config::JobId;
+use gputap_config::{CounterName, JobId, LightPattern, PcMethod, PcUnit, Period};
 use gputap_formats::Format;
 
 use crate::cut::{Numbers, Time};
@@ -26,6 +27,11 @@ pub(crate) struct Arguments {
 pub(crate) enum Command {
     /// Profile a command and all its descendants
     Run(Box<RunFlags>),
+    /// Profile a process that is already running, and then leave it
+    ///
+    /// This is the one command that puts a job at risk: it stops one of its threads for a moment, and makes it call
+    /// into glibc.
+    Attach(Box<AttachFlags>),
     /// Send recorded files or folders through the same stages and sinks
     Convert(Box<ConvertFlags>),
     /// Validate a config
@@ -41,6 +47,15 @@ pub(crate) enum Command {
     Pause(Chosen),
     /// Record a running job again
     Resume(Chosen),
+    /// Work that gputap has a process of its own do, since it starts a vendor's library
+    #[command(hide = true, subcommand)]
+    Helper(Helper),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Helper {
+    /// Lists the counters
+    Counters { wanted: Vec<String> },
 }
 
 /// Which of this user's captures on this host. With no choice, all must be of one job.
@@ -59,6 +74,38 @@ pub(crate) struct Chosen {
 
 #[derive(Args)]
 pub(crate) struct RunFlags {
+    /// Libraries to preload into the job alone, after those of ROCPROF_PRELOAD
+    #[arg(long, value_name = "LIBRARY", num_args = 1..)]
+    pub(crate) preload: Vec<OsString>,
+    /// Attach to this process, as `gputap attach` does, and start none
+    #[arg(short = 'p', long, visible_alias = "pid", value_name = "PID", conflicts_with_all = ["command", "preload"])]
+    pub(crate) attach: Option<u32>,
+    /// Leave it after this many milliseconds
+    #[arg(long, value_name = "N", requires = "attach")]
+    pub(crate) attach_duration_msec: Option<u32>,
+    /// List the GPU's counters, and start nothing
+    #[arg(short = 'L', long)]
+    pub(crate) list_avail: bool,
+    /// The job
+    #[arg(required_unless_present_any = ["attach", "list_avail"], trailing_var_arg = true, value_name = "COMMAND")]
+    pub(crate) command: Vec<OsString>,
+    #[command(flatten)]
+    pub(crate) capture: CaptureFlags,
+}
+
+#[derive(Args)]
+pub(crate) struct AttachFlags {
+    /// The process
+    pub(crate) pid: u32,
+    /// Leave it after this long, such as `30s` [default: at Ctrl-C]
+    #[arg(long, value_name = "TIME")]
+    pub(crate) duration: Option<Period>,
+    #[command(flatten)]
+    pub(crate) capture: CaptureFlags,
+}
+
+#[derive(Args)]
+pub(crate) struct CaptureFlags {
     #[command(flatten)]
     pub(crate) output: OutputFlags,
     /// Make the job wait for gputap, where records would else be dropped and counted
@@ -67,16 +114,47 @@ pub(crate) struct RunFlags {
     /// Record the layers of Arm NN programs that have profiling turned on
     #[arg(long)]
     pub(crate) armnn: bool,
-    /// Libraries to preload into the job alone, after those of ROCPROF_PRELOAD
-    #[arg(long, value_name = "LIBRARY", num_args = 1..)]
-    pub(crate) preload: Vec<OsString>,
-    /// The job
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
-    pub(crate) command: Vec<OsString>,
     #[command(flatten)]
     pub(crate) trace: TraceFlags,
     #[command(flatten)]
     pub(crate) control: ControlFlags,
+    #[command(flatten)]
+    pub(crate) hardware: HardwareFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Counters and sampling")]
+pub(crate) struct HardwareFlags {
+    /// Read these counters for each dispatch; kernels then run one at a time
+    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
+    pub(crate) pmc: Vec<CounterName>,
+    /// Read those on this file's `pmc:` lines too
+    #[arg(short, long, value_name = "FILE")]
+    pub(crate) input: Option<PathBuf>,
+    /// Only for the kernels whose demangled names have a match of this
+    #[arg(long, value_name = "PATTERN")]
+    pub(crate) kernel_include_regex: Option<LightPattern>,
+    /// Not for those
+    #[arg(long, value_name = "PATTERN")]
+    pub(crate) kernel_exclude_regex: Option<LightPattern>,
+    /// Only for these of each kernel's launches, counted from 1, such as `1-3,7`
+    #[arg(long, value_name = "RANGES", num_args = 1..)]
+    pub(crate) kernel_iteration_range: Vec<String>,
+    /// Sample SM activity, tensor-core activity and memory bandwidth, which serializes nothing (NVIDIA)
+    #[arg(long)]
+    pub(crate) timer_counters: bool,
+    /// Sample the program counter, as any of the next three flags does too
+    #[arg(long, visible_alias = "pc-sampling-beta-enabled")]
+    pub(crate) pc_sampling: bool,
+    /// `host_trap` or `stochastic` (AMD)
+    #[arg(long, value_name = "METHOD")]
+    pub(crate) pc_sampling_method: Option<PcMethod>,
+    /// `cycles`, `instructions`, or `time` in microseconds
+    #[arg(long, value_name = "UNIT")]
+    pub(crate) pc_sampling_unit: Option<PcUnit>,
+    /// How many of those lie between two samples
+    #[arg(long, value_name = "N")]
+    pub(crate) pc_sampling_interval: Option<NonZeroU32>,
 }
 
 #[derive(Args)]

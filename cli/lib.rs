@@ -6,6 +6,7 @@
 
 mod arguments;
 mod commands;
+mod counters;
 mod cut;
 mod messages;
 mod registry;
@@ -39,6 +40,8 @@ pub fn main(registry: Registry) -> ExitCode {
     gputap_host::share_one_heap();
     let outcome = match command {
         Command::Run(run) => commands::run(&run, &registry),
+        Command::Attach(flags) => commands::attach(flags.pid, flags.duration.map(|it| it.0), &flags.capture, &registry),
+        Command::Helper(helper) => commands::helper(&helper),
         Command::Convert(convert) => commands::convert(&convert, &registry),
         Command::Check { file } => commands::check(&file, &registry),
         Command::Doctor => commands::doctor(),

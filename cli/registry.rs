@@ -25,6 +25,7 @@ impl Default for Registry {
             .sink("otlp", gputap_sinks::otlp)
             .sink("file", gputap_sinks::file);
         sinks
+            .stage("pc_decode", gputap_formats::pc_decode)
             .stage("filter", internal::filter)
             .stage("rename", internal::rename)
             .stage("aggregate", internal::aggregate)

@@ -8,12 +8,10 @@ use clap::{CommandFactory, Parser};
 use crate::arguments::Arguments;
 
 /// Their flags that gputap lacks. One that ends in a dash stands for all that start so.
-const LACKING: &str = "-i --input -E --extra-counters --scratch-memory-trace --kokkos-trace --rocdecode-trace \
-    --rocjpeg-trace --hip-compiler-trace --hsa- --pmc --pc-sampling- -D --summary- -u --kernel-include-regex \
-    --kernel-exclude-regex --kernel-iteration-range --perfetto- -L --list-avail --rocm-root --sdk- --readlink \
-    --realpath --benchmark-mode -A --agent-index --agent-index-value --suppress-marker-preload --echo \
-    --disable-signal-handlers --minimum-output-data -p --pid --attach --attach- --advanced-thread-trace --att --att- \
-    --start-marker --end-marker";
+const LACKING: &str = "-E --extra-counters --scratch-memory-trace --kokkos-trace --rocdecode-trace --rocjpeg-trace \
+    --hip-compiler-trace --hsa- -D --summary- -u --perfetto- --rocm-root --sdk- --readlink --realpath --benchmark-mode \
+    -A --agent-index --agent-index-value --suppress-marker-preload --echo --disable-signal-handlers \
+    --minimum-output-data --attach- --advanced-thread-trace --att --att- --start-marker --end-marker";
 
 fn truth(word: &str) -> Option<bool> {
     let is_among = |words: [&str; 6]| words.iter().any(|known| known.eq_ignore_ascii_case(word));
@@ -36,7 +34,9 @@ fn without_truth_values(words: Vec<OsString>) -> Vec<OsString> {
         .collect();
     // Without a `--`, where a job's own words begin is not known here.
     let is_job = words.get(1).is_some_and(|word| word == "run");
-    let ours = words.iter().position(|word| word == "--").unwrap_or(if is_job { 0 } else { words.len() });
+    let is_attaching = words.get(2).is_some_and(|word| ["-p", "--pid", "--attach"].iter().any(|flag| word == flag));
+    let ours =
+        words.iter().position(|word| word == "--").unwrap_or(if is_job && !is_attaching { 0 } else { words.len() });
     let (mut kept, mut rest) = (Vec::new(), words.into_iter().enumerate().peekable());
     while let Some((index, word)) = rest.next() {
         let text = word.to_string_lossy();

@@ -8,14 +8,15 @@ use gputap_formats::Format;
 use gputap_sinks::DEFAULT_FOLDER;
 use serde_json::{Value, json};
 
-use crate::arguments::{ControlFlags, OutputFlags, RunFlags};
+use crate::arguments::{CaptureFlags, ControlFlags, OutputFlags};
+use crate::counters;
 
 /// The name of a format's files where none is given. Those of rocprofv3 are named as it names them.
 type Naming = fn(&Format) -> &'static str;
 const OF_A_RUN: Naming = |format| if format.is_rocprofs { "%hostname%/%pid%" } else { "%tag%-%run%" };
 const OF_A_CONVERSION: Naming = |_| "out";
 
-pub(crate) fn of_run(flags: &RunFlags) -> Result<Config> {
+pub(crate) fn of_capture(flags: &CaptureFlags) -> Result<Config> {
     let (mut config, trace) = (of_output(&flags.output)?, &flags.trace);
     let kinds = [
         (trace.kernel_trace, Trace::Kernel),
@@ -32,6 +33,11 @@ pub(crate) fn of_run(flags: &RunFlags) -> Result<Config> {
     config.capture.lossless |= flags.lossless;
     config.capture.armnn |= flags.armnn;
     control(&mut config.capture, &flags.control)?;
+    counters::apply(&mut config.capture, &flags.hardware)?;
+    counters::validate(&config.capture)?;
+    if config.capture.pc_sampling && config.stages.iter().all(|stage| stage.kind != "pc_decode") {
+        config.stages.insert(0, Component::new("pc_decode"));
+    }
     Ok(config)
 }
 
@@ -84,6 +90,7 @@ pub(crate) fn described(config: &Config, flags: &OutputFlags) -> Value {
         "sinks": sinks, "raw_output_file": flags.output_file, "kernel_rename": flags.kernel_rename,
         "truncate": flags.truncate_kernels, "demangle": !flags.mangled_kernels,
         "group_by_queue": flags.group_by_queue, "stats": flags.stats, "summary": flags.summary,
+        "counters": capture.pmc.iter().map(|name| &name.0).collect::<Vec<_>>(), "pc_sampling": capture.pc_sampling,
     })
 }
 

@@ -4,17 +4,20 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
 
 mod armnn;
+mod attach;
 mod bad_input;
 mod buckets;
 mod capture;
 mod commands;
 mod convert;
+mod counters;
 mod documentation;
 mod examples;
 mod job_comes_first;
 mod other_readers;
 mod otlp;
 mod pausing;
+mod pc_sampling;
 mod ranges;
 mod sinks;
 mod stages;

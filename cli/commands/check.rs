@@ -12,6 +12,7 @@ use crate::{Registry, messages, settings};
 
 pub(crate) fn check(file: &Path, registry: &Registry) -> Result<ExitCode> {
     let config: Config = settings::of_output(&OutputFlags { config: Some(file.to_owned()), ..OutputFlags::default() })?;
+    crate::counters::validate(&config.capture)?;
     registry.build(&config, &Run::new(config.job.as_ref(), "check", 0))?;
     let kinds =
         |components: &[Component]| components.iter().map(|component| component.kind.clone()).collect::<Vec<_>>();

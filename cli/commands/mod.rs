@@ -1,9 +1,12 @@
 //! The commands, a file each.
 
+mod attach;
+mod capture;
 mod check;
 mod convert;
 mod demo;
 mod doctor;
+mod helper;
 mod run;
 mod steer;
 
@@ -16,10 +19,12 @@ use crate::Registry;
 use crate::arguments::OutputFlags;
 use crate::summary::Summary;
 
+pub(crate) use attach::attach;
 pub(crate) use check::check;
 pub(crate) use convert::convert;
 pub(crate) use demo::demo;
 pub(crate) use doctor::doctor;
+pub(crate) use helper::helper;
 pub(crate) use run::run;
 pub(crate) use steer::steer;
 

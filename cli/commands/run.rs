@@ -4,14 +4,15 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use gputap_core::Run;
-use gputap_host::{ARMNN_ADVICE, Agent, Job, Live, Seen};
+use gputap_core::internal::printable;
+use gputap_host::{ARMNN_ADVICE, Agent, Job};
 
+use super::capture::{self, Capture};
 use crate::arguments::RunFlags;
-use crate::summary::counted;
-use crate::{Registry, messages, settings};
+use crate::{Registry, counters, messages};
 
 const NOBODY_CONNECTED: [&str; 6] = [
     "gputap: no process connected, so nothing was recorded. A process connects when it first uses CUDA or NVTX.",
@@ -23,12 +24,20 @@ const NOBODY_CONNECTED: [&str; 6] = [
 ];
 
 pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
-    let config = settings::of_run(flags)?;
+    if flags.list_avail {
+        let all = counters::available(&flags.capture.hardware.pmc).context("cannot list the counters")?;
+        let lines: Vec<_> = all.iter().map(|(name, about)| printable(&format!("{name:<60} {about}"), 400)).collect();
+        messages::show(std::io::stdout(), &lines);
+        return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(pid) = flags.attach {
+        let duration = flags.attach_duration_msec.map(|milliseconds| Duration::from_millis(milliseconds.into()));
+        return super::attach(pid, duration, &flags.capture, registry);
+    }
     let (program, arguments) = flags.command.split_first().context("no command was given")?;
-    let mut run =
-        Run::new(config.job.as_ref(), &base_name(program), gputap_host::own_rank()).live(config.capture.lag());
-    let (mut pipeline, summary) = super::prepare(&config, &flags.output, &mut run, registry)?;
-    let (agent, mut live) = (Agent::install(super::AGENT)?, Live::listen(&config.capture, &run)?);
+    let Capture { config, run, mut pipeline, summary, mut live } =
+        Capture::prepare(&flags.capture, &base_name(program), None, registry)?;
+    let agent = Agent::install(super::AGENT)?;
 
     super::block_on(async {
         pipeline.open().await?;
@@ -41,10 +50,7 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
             }
         };
         let ending = live.ending();
-        let drained = tokio::spawn({
-            let run = run.clone();
-            async move { pipeline.run(&run, Box::new(live)).await }
-        });
+        let drained = tokio::spawn(async move { pipeline.run(&run, Box::new(live)).await });
         let status = job.wait().await;
         ending.command_ended(status.as_ref().ok().copied());
         let status = status.context("cannot tell how the job ended");
@@ -56,25 +62,13 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
             }
         };
 
-        let Seen { processes, unjoined, paused } = ending.seen();
-        let mut lines = Vec::new();
-        if paused > 0 {
-            lines.push(format!(
-                "Left out {} launched while the capture was paused",
-                counted(paused, "kernel", "kernels")
-            ));
-        }
-        if unjoined > 0 {
-            let work = counted(unjoined, "kernel or copy", "kernels or copies");
-            lines.push(format!("No launch was seen for {work}, so `marker` and `step` are null there"));
-        }
-        let lines = match processes {
+        let lines = match ending.seen().processes {
             0 if config.capture.armnn => {
                 let advice = format!("  {ARMNN_ADVICE}, leave m_FileOnly off, and share gputap's network namespace.");
                 vec!["gputap: no process connected, so nothing was recorded.".to_owned(), advice]
             }
             0 => NOBODY_CONNECTED.map(str::to_owned).into(),
-            _ => summary.lines(&report, lines),
+            _ => capture::lines(&summary, &report, ending.seen()),
         };
         messages::show(std::io::stderr(), &lines);
         Ok(gputap_host::end_like(status?))

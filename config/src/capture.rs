@@ -1,11 +1,12 @@
 //! The `[capture]` table.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::{Bytes, CollectionPeriod, Pattern, Period};
+use crate::{Bytes, CollectionPeriod, CounterName, Iterations, LightPattern, Pattern, PcMethod, PcUnit, Period};
 
 /// What is recorded in the job, and how.
 #[derive(Clone, Debug, Deserialize)]
@@ -41,6 +42,24 @@ pub struct Capture {
     pub read_every: Period,
     /// Whether Arm NN's runtimes are served.
     pub armnn: bool,
+    /// The hardware counters to read for each dispatch.
+    pub pmc: Vec<CounterName>,
+    /// The kernels that get them.
+    pub kernel_include: LightPattern,
+    /// Those that do not.
+    pub kernel_exclude: LightPattern,
+    /// Which of each kernel's launches do.
+    pub kernel_iterations: Iterations,
+    /// Whether a few counters are sampled on a timer.
+    pub timer_counters: bool,
+    /// Whether the program counter is sampled.
+    pub pc_sampling: bool,
+    /// How.
+    pub pc_sampling_method: Option<PcMethod>,
+    /// The unit of the interval.
+    pub pc_sampling_unit: Option<PcUnit>,
+    /// How much lies between two samples.
+    pub pc_sampling_interval: Option<NonZeroU32>,
 }
 
 impl Capture {
@@ -98,6 +117,15 @@ impl Default for Capture {
             device_readings: true,
             read_every: Period(Duration::from_secs(1)),
             armnn: false,
+            pmc: Vec::new(),
+            kernel_include: LightPattern::default(),
+            kernel_exclude: LightPattern::default(),
+            kernel_iterations: Iterations::default(),
+            timer_counters: false,
+            pc_sampling: false,
+            pc_sampling_method: None,
+            pc_sampling_unit: None,
+            pc_sampling_interval: None,
         }
     }
 }
@@ -106,14 +134,8 @@ fn some_kinds<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Trace>, D::Erro
     Some(Vec::deserialize(input)?).filter(|kinds| !kinds.is_empty()).ok_or(Error::custom("name at least one kind"))
 }
 
-/// Checked with the small engine that will run it inside the job, where it arrives through the environment.
 fn light_pattern<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
-    let pattern = String::deserialize(input)?;
-    if pattern.len() > 4096 || pattern.contains('\0') {
-        return Err(Error::custom("a pattern may be at most 4096 bytes, none of them NUL"));
-    }
-    regex_lite::Regex::new(&pattern).map_err(|error| Error::custom(format!("not a valid pattern: {error}")))?;
-    Ok(pattern)
+    LightPattern::deserialize(input).map(|pattern| pattern.0)
 }
 
 fn ring_size<'de, D: Deserializer<'de>>(input: D) -> Result<Bytes, D::Error> {

@@ -25,16 +25,23 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Advice on a word that is not among `valid`: the nearest one, or all of them if none is near.
-pub fn nearest<'a>(word: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    let valid: Vec<_> = valid.into_iter().collect();
+/// The valid words, each with its likeness to `word` from 0 to 1, the likest first.
+pub fn ranked<'a>(word: &str, valid: impl IntoIterator<Item = &'a str>) -> Vec<(f64, &'a str)> {
     // The first measure favours a shared start, and the second sees swapped letters in a short word.
     let measures = [strsim::jaro_winkler, |a: &str, b: &str| 1.0 - 0.2 * strsim::damerau_levenshtein(a, b) as f64];
     let word: String = word.to_lowercase().chars().take(100).collect();
     let likeness =
         |other: &str| measures.iter().map(|measure| measure(&word, &other.to_lowercase())).fold(0.0, f64::max);
-    match valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(best) if likeness(best) > 0.75 => format!("did you mean `{best}`?"),
+    let mut ranked: Vec<_> = valid.into_iter().map(|other| (likeness(other), other)).collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    ranked
+}
+
+/// Advice on a word that is not among `valid`: the nearest one, or all of them if none is near.
+pub fn nearest<'a>(word: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
+    let valid: Vec<_> = valid.into_iter().collect();
+    match ranked(word, valid.iter().copied()).first() {
+        Some(&(likeness, best)) if likeness > 0.75 => format!("did you mean `{best}`?"),
         Some(_) => format!("expected one of `{}`", valid.join("`, `")),
         None => "none is taken here".to_owned(),
     }

@@ -6,6 +6,7 @@
 
 mod capture;
 mod error;
+mod hardware;
 mod options;
 mod units;
 
@@ -16,7 +17,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 pub use capture::{Capture, PauseCalls, Trace};
-pub use error::{Error, nearest};
+pub use error::{Error, nearest, ranked};
+pub use hardware::{CounterName, Iterations, LightPattern, MAX_COUNTERS, PcMethod, PcUnit};
 pub use options::Options;
 pub use units::{Bytes, CollectionPeriod, JobId, Length, Pattern, Period, Secrets};
 

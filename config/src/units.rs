@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
+use crate::{CounterName, Iterations, LightPattern};
+
 /// Reads a type from a TOML string by its `FromStr`.
 macro_rules! from_string {
     ($($type:ty),*) => {$(
@@ -16,7 +18,7 @@ macro_rules! from_string {
         }
     )*};
 }
-from_string!(Period, Length, Bytes, JobId, Pattern, CollectionPeriod);
+from_string!(Period, Length, Bytes, JobId, Pattern, CollectionPeriod, CounterName, LightPattern, Iterations);
 
 /// A length of time such as `"250ms"`, `"10s"` or `"1h 30m"`, from a millisecond to a year.
 #[derive(Clone, Copy, Debug, PartialEq)]

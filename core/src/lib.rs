@@ -1,6 +1,7 @@
 //! The tables, and the pipeline that carries them from a [`Source`] through [`Stage`]s to [`Sink`]s.
 #![forbid(unsafe_code)]
 
+mod code;
 mod generations;
 mod histogram;
 mod ledger;
@@ -17,6 +18,7 @@ pub use table::{Batch, Table};
 /// What gputap's own crates share. None of it is stable.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::code::CodeObjects;
     pub use crate::generations::Generations;
     pub use crate::histogram::Histogram;
     pub use crate::ledger::{Balance, Cause, Report};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::code::CodeObjects;
 use crate::table::{Origin, Text};
 
 /// Variables that hold the same id on every host of a job, in the order tried.
@@ -25,6 +26,9 @@ pub struct Run {
     /// Its settings as JSON, with nothing secret.
     #[doc(hidden)]
     pub settings: Arc<str>,
+    /// The code that its job has loaded onto GPUs.
+    #[doc(hidden)]
+    pub code: CodeObjects,
 }
 
 impl Run {
@@ -44,6 +48,7 @@ impl Run {
             inputs: Arc::default(),
             has_raw: Some(true),
             settings: "{}".into(),
+            code: CodeObjects::default(),
         }
     }
 

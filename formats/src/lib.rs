@@ -1,6 +1,7 @@
 //! The file formats, one folder each, with the reader beside the writer. None of this crate's Rust API is stable.
 
 pub mod armnn;
+mod code;
 mod jsonl;
 mod kineto;
 mod otf2;
@@ -12,6 +13,7 @@ mod rocprof;
 mod symbol;
 mod writing;
 
+pub use code::pc_decode;
 pub use reading::{Inputs, Recording, Settings};
 pub use rocprof::stats::Statistics;
 pub use symbol::demangle;

@@ -55,7 +55,7 @@ fn a_rocprofv3_test_of_rocpd_passes_with_only_the_programs_name_changed() {
     let iterations =
         "repeat=10 { repeat=50 { push=run/iteration kernel=_Z9transposePKiPi pop } mark=sync synchronize }";
     let run = |name: &str| {
-        let flags = "--output-format rocpd json --runtime-trace --kernel-rename --output-config";
+        let flags = "--output-format rocpd json --runtime-trace --kernel-rename --output-config --pmc SQ_WAVES";
         format!(
             "run -d %tag%-test -o {name} {flags} -- ./transpose cuda threads=2 {{ push=run allocate=64 copy=64 \
              {iterations} copy=64 pop }}"

@@ -6,7 +6,7 @@
 // lay them out, and have the sizes of release MAJOR.
 #define _GNU_SOURCE
 #include <pthread.h>
-#include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -14,7 +14,7 @@
 #include "standin.h"
 
 enum { MEMCPY = 1, MEMSET = 2, DEVICE = 8, KERNEL = 10, MEMORY = 49 };
-enum { DRIVER = 1, RUNTIME = 2, INVALID_PARAMETER = 1, NO_MORE = 12, ALREADY_SUBSCRIBED = 39 };
+enum { DRIVER = 1, RUNTIME = 2, RESOURCE = 3, CONTEXT_CREATED = 1, MODULE_LOADED = 6, INVALID_PARAMETER = 1, NO_MORE = 12, ALREADY_SUBSCRIBED = 39 };
 #define PUT(record, offset, type, value) (*(type*)((record) + (offset)) = (value))
 
 static size_t size_of(uint32_t kind) {
@@ -29,13 +29,14 @@ static size_t size_of(uint32_t kind) {
 
 static const char* const DRIVER_FUNCTIONS[] = {
     NULL, "cuMemAlloc_v2", "cuMemFree_v2", "cuLaunchKernel", "cuGraphLaunch", "cuMemcpyHtoDAsync_v2",
-    "cuMemsetD8Async", "cuCtxSynchronize", "cuProfilerStart", "cuProfilerStop"};
+    "cuMemsetD8Async", "cuCtxSynchronize", "cuProfilerStart", "cuProfilerStop", "cuStreamBeginCapture_v2",
+    "cuStreamEndCapture"};
 enum { FUNCTIONS = sizeof DRIVER_FUNCTIONS / sizeof *DRIVER_FUNCTIONS, OPEN_BUFFERS = 3 };
 
 struct call {
   uint32_t site;
   const char* function;
-  void *parameters, *result, *symbol, *context;
+  const void *parameters, *result, *symbol, *context;
   uint32_t context_id;
   uint64_t* data;
   uint32_t correlation;
@@ -49,10 +50,12 @@ struct buffer {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void (*subscriber)(void*, uint32_t, uint32_t, const struct call*);
+static void (*subscriber)(void*, uint32_t, uint32_t, const void*);
+static void* passed_back;
+static _Thread_local const char* symbol;
 static void (*requested)(uint8_t**, size_t*, size_t*);
 static void (*completed)(void*, uint32_t, uint8_t*, size_t, size_t);
-static bool subscribed, kinds[64], callbacks[3][FUNCTIONS];
+static bool subscribed, kinds[64], callbacks[4][FUNCTIONS];
 static struct buffer *newest, *open_buffers[OPEN_BUFFERS];
 static size_t dropped;
 static uint64_t stream_ends[1024];
@@ -100,7 +103,23 @@ static void schedule(uint8_t* record) {
 static void report(uint32_t domain, uint32_t id, const char* function, uint32_t site, uint32_t correlation) {
   uint32_t success = 0;
   struct call call = {.site = site, .function = function, .result = site ? &success : NULL, .correlation = correlation};
-  if (callbacks[domain][id]) subscriber(NULL, domain, id, &call);
+  call.symbol = symbol, call.context = &lock;
+  if (callbacks[domain][id]) subscriber(passed_back, domain, id, &call);
+}
+
+static void announce(uint32_t id, const void* details) {
+  if (callbacks[RESOURCE][id]) subscriber(passed_back, RESOURCE, id, (const void*[]){&lock, NULL, details});
+}
+
+static void create_context(void) { announce(CONTEXT_CREATED, NULL); }
+static pthread_once_t context = PTHREAD_ONCE_INIT;
+
+void standin_load_module(const char* path) {
+  static char cubin[1 << 20];
+  FILE* file = fopen(path, "r");
+  pthread_once(&context, create_context);
+  announce(MODULE_LOADED, (size_t[]){1, fread(cubin, 1, sizeof cubin, file), (size_t)cubin});
+  fclose(file);
 }
 
 static uint32_t id_of(const char* driver) {
@@ -110,6 +129,7 @@ static uint32_t id_of(const char* driver) {
 }
 
 static uint32_t enter(const char* runtime, const char* driver) {
+  pthread_once(&context, create_context);
   uint32_t correlation = __atomic_fetch_add(&standin_correlation, 1, __ATOMIC_RELAXED);
   report(RUNTIME, id_of(driver), runtime, 0, correlation);
   report(DRIVER, id_of(driver), driver, 0, correlation);
@@ -137,13 +157,17 @@ static void kernel(const char* name, uint32_t correlation, uint32_t graph, bool 
   PUT(record, 156, uint32_t, graph);
   PUT(record, 168, uint32_t, 5);
   add(KERNEL, record, stuck);
+  // While counters are read, the real one gives twice as many records.
+  if (standin_count_kernel()) add(KERNEL, record, stuck);
 }
 
 int cuptiActivityFlushAll(uint32_t forced);
 
 void standin_launch(const char* name, enum standin_manner manner) {
   if (manner == UNANNOUNCED) return kernel(name, standin_correlation++, 0, false);
+  symbol = name;
   CALL("cudaLaunchKernel", "cuLaunchKernel") {
+    if (!strncmp(name, "nccl", 4) && standin_is_counting()) abort();  // a real collective could hang
     kernel(name, correlation, 0, manner == STUCK);
     if (manner == EARLY) cuptiActivityFlushAll(1), nanosleep(&(struct timespec){0, 50000000}, NULL);
   }
@@ -151,6 +175,13 @@ void standin_launch(const char* name, enum standin_manner manner) {
 
 void standin_launch_graph(int kernels) {
   CALL("cudaGraphLaunch", "cuGraphLaunch") for (int i = 0; i < kernels; i++) kernel("node", correlation, 3, false);
+}
+
+void standin_capture_graph(int kernels) {
+  standin_call("cudaStreamBeginCapture", "cuStreamBeginCapture_v2");
+  symbol = "node";
+  for (int i = 0; i < kernels; i++) standin_call("cudaLaunchKernel", "cuLaunchKernel");
+  standin_call("cudaStreamEndCapture", "cuStreamEndCapture");
 }
 
 static void transfer(uint32_t kind, uint8_t* record, uint64_t bytes, uint32_t correlation) {
@@ -191,8 +222,10 @@ int cuptiGetResultString(int result, const char** text) { return *text = result 
 
 int cuptiSubscribe(void** handle, void* callback, void* data) {
   if (subscribed) return ALREADY_SUBSCRIBED;
-  return subscribed = true, subscriber = callback, *handle = &subscriber, 0;
+  return subscribed = true, subscriber = callback, passed_back = data, *handle = &subscriber, 0;
 }
+
+int cuptiUnsubscribe(void* handle) { return memset(callbacks, 0, sizeof callbacks), subscribed = false; }
 
 int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char** name) {
   if (domain != DRIVER || id == 0 || id >= FUNCTIONS) return INVALID_PARAMETER;

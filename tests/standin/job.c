@@ -1,6 +1,6 @@
 // A job that does what its arguments say, in order, on the stand-in libcupti. It also plays the parts of the CUDA
 // driver and of NVTX, which each load the interceptor. A word is VERB or VERB=VALUE; `{` and `}` enclose the words
-// of `repeat`, `threads`, `fork` and `daemon`.
+// of `repeat`, `until-interrupted`, `threads`, `fork` and `daemon`.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -56,6 +57,8 @@ static char* kept(const char* text, uint64_t serial) {
   return asprintf(&name, "%s%lu", text, serial) < 0 ? NULL : name;
 }
 
+static volatile sig_atomic_t interrupted;
+static void interrupt(int number) { interrupted = 1; }
 static void count_signal(int number) { dprintf(1, "signal %d\n", number); }
 
 // Fills the mapping of the ring with noise, as a stray pointer would.
@@ -74,7 +77,8 @@ static char** after_block(char** word) {
 }
 
 static void* perform(void* words) {
-  static uint64_t span, serial;
+  static uint64_t span, serial, offset;
+  static const char* function;
   for (char** word = words; *word && strcmp(*word, "}"); word++) {
     size_t length = strcspn(*word, "=");
     const char* text = *word + length + ((*word)[length] == '=');
@@ -97,6 +101,13 @@ static void* perform(void* words) {
     else if (IS("early")) standin_launch(text, EARLY);
     else if (IS("unannounced")) standin_launch(text, UNANNOUNCED);
     else if (IS("graph")) standin_launch_graph(number);
+    else if (IS("capture")) standin_capture_graph(number);
+    else if (IS("module")) standin_load_module(text);
+    else if (IS("function")) function = text, offset = 0;
+    else if (IS("at")) offset = number;
+    else if (IS("samples")) standin_sample(function, offset, number), offset += 16;
+    else if (IS("tensor")) standin_tensor_percent = number;
+    else if (IS("until-interrupted")) for (signal(SIGINT, interrupt); !interrupted;) perform(word + 2);
     else if (IS("copy")) standin_copy(number);
     else if (IS("memset")) standin_memset(number);
     else if (IS("allocate")) standin_allocate_and_free(number);
@@ -134,6 +145,8 @@ static void* perform(void* words) {
 }
 
 int main(int count, char** arguments) {
+  // Where Yama is on, a gputap that is not its parent may attach too.
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
   start_nvtx();
   perform(arguments + 1);
 }

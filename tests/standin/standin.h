@@ -1,4 +1,5 @@
 // The "GPU" of the stand-in libcupti: what a job calls where a real one would call CUDA.
+#include <stdbool.h>
 #include <stdint.h>
 
 enum standin_manner {
@@ -17,7 +18,14 @@ void standin_allocate_and_free(uint64_t bytes);
 void standin_call(const char* runtime, const char* driver);
 void standin_drop(int records);
 void standin_subscribe_another_tool(void);
+void standin_capture_graph(int kernels);
+void standin_load_module(const char* path);
+// Samples in the module that was loaded last.
+void standin_sample(const char* function, uint64_t offset, uint64_t count);
+bool standin_count_kernel(void);
+bool standin_is_counting(void);
 
+extern uint64_t standin_tensor_percent;
 extern uint32_t standin_correlation;
 extern _Thread_local uint32_t standin_stream;
 extern _Thread_local uint64_t standin_duration;

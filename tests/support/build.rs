@@ -25,7 +25,10 @@ fn compile(compiler: &[&str], output: &str, arguments: &[&str]) -> PathBuf {
 fn standin(major: u32) -> PathBuf {
     let soname = format!("libcupti.so.{major}");
     let options = ["-shared", "-fPIC", &format!("-DMAJOR={major}"), &format!("-Wl,-soname,{soname}")];
-    let library = cc(&format!("cupti{major}/{soname}"), &[&options[..], &["tests/standin/cupti.c"]].concat());
+    let library = cc(
+        &format!("cupti{major}/{soname}"),
+        &[&options[..], &["tests/standin/cupti.c", "tests/standin/cupti_hardware.c"]].concat(),
+    );
     cc(&format!("cupti{major}/job"), &["tests/standin/job.c", library.to_str().unwrap(), "-Wl,-rpath,$ORIGIN"])
 }
 
@@ -54,3 +57,12 @@ pub(crate) static ARMNN_STANDIN: LazyLock<PathBuf> = LazyLock::new(|| cc("armnn"
 /// On the real Arm NN.
 pub(crate) static ARMNN_NETWORKS: LazyLock<PathBuf> =
     LazyLock::new(|| compile(&["c++", "-std=c++17"], "armnn_networks", &["workloads/armnn_networks.cpp", "-larmnn"]));
+
+/// `standin/busy.c`, beside the stand-in for CUPTI, and with the library that it loads again and again.
+pub(crate) static BUSY: LazyLock<PathBuf> = LazyLock::new(|| {
+    cc("cupti13/libplugin.so", &["-shared", "-fPIC", "-DPLUGIN", "tests/standin/busy.c"]);
+    let cupti = JOB.with_file_name("libcupti.so.13");
+    cc("cupti13/busy", &["tests/standin/busy.c", cupti.to_str().unwrap(), "-Wl,-rpath,$ORIGIN"])
+});
+pub(crate) static STATIC_JOB: LazyLock<PathBuf> =
+    LazyLock::new(|| cc("static", &["-static", "-DIDLE", "tests/standin/busy.c"]));

@@ -54,6 +54,12 @@ impl Emitter {
         self.batches.extend((batch.count() > 0).then_some(batch));
     }
 
+    /// Counts a loss of things that are not rows.
+    #[doc(hidden)]
+    pub fn also_lost(&mut self, reason: &'static str, count: u64) {
+        self.account.lost(Cause::new(text!("stage"), reason.into(), None), None, count);
+    }
+
     /// Counts rows that the stage was given and leaves out on purpose.
     pub fn filtered(&mut self, table: Table, rows: u64) {
         self.accounted += rows;

@@ -207,11 +207,11 @@ tables! {
 
     /// Samples of the program counter at one instruction.
     detail PcSamples = pc_samples of PcSample {
-        /// The kernel.
+        /// The kernel, or a function that it called and that was not inlined.
         kernel: Option<Text>,
-        /// When they were taken.
+        /// When they were taken; on NVIDIA, when they were read, up to a second later.
         start_ns: Option<i64>,
-        /// The instruction's offset in its code object.
+        /// The instruction's offset: on AMD in its code object, and on NVIDIA in its function.
         offset: Option<i64>,
         /// Its text.
         instruction: Option<Text>,
@@ -231,6 +231,10 @@ tables! {
         step: Option<i64>,
         /// When it was launched.
         launch_ns: Option<i64>,
+        /// The function's name as it stands in the binary.
+        mangled_name: Option<Text>,
+        /// A hash of the cubin or the code object.
+        code_object: Option<i64>,
     }
 
     /// One kernel's calls on one GPU in one window of time. Calls that came after the row was written get a further row.

@@ -1,4 +1,4 @@
-//! pprof: GPU time by kernel, under the ranges around each launch.
+//! pprof: GPU time by kernel, under the ranges around each launch; and PC samples by source line.
 //!
 //! Protobuf messages that follow each other merge, and so do gzip members. So the file grows by whole pieces, and is
 //! valid after each.
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use foldhash::HashMap;
 use gputap_core::Batch;
-use gputap_core::internal::{AnyRow, Text};
+use gputap_core::internal::{AnyRow, Text, text};
 use prost::Message;
 
 use crate::writing::ids::{Numbers, Slot, Slots};
@@ -22,7 +22,7 @@ use crate::writing::tracks::{Due, Window};
 use crate::{Output, Writer};
 use proto::*;
 
-const FIXED_STRINGS: [&str; 6] = ["", "calls", "count", "gpu_time", "nanoseconds", "rank"];
+const FIXED_STRINGS: [&str; 7] = ["", "calls", "count", "gpu_time", "nanoseconds", "rank", "samples"];
 const PIECE_STACKS: usize = 20_000;
 const PIECE_EVERY: Duration = Duration::from_secs(60);
 const MAX_DEPTH: usize = 128;
@@ -42,44 +42,53 @@ struct Pprof {
     window: Window<Item>,
     /// Each thread's ranges that may still be open.
     ranges: HashMap<(Slot, i64), Vec<Range>>,
-    /// A name's number is that of its function and location too.
-    names: Numbers<Text>,
-    /// The calls and the time of each stack and rank, since the last piece.
-    totals: BTreeMap<(Vec<u64>, u64), [i64; 2]>,
+    /// A name, perhaps with a file and a line. Its number is that of its function and location too.
+    places: Numbers<(Text, Option<(Text, i32)>)>,
+    /// The calls, the time and the samples of each stack and rank, since the last piece.
+    totals: BTreeMap<(Vec<u64>, u64), [i64; 3]>,
     piece: Profile,
     written: Instant,
 }
 
 pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
-    let sample_type = vec![ValueType { kind: 1, unit: 2 }, ValueType { kind: 3, unit: 4 }];
-    let piece = Profile { sample_type, string_table: FIXED_STRINGS.map(String::from).into(), ..Default::default() };
-    let (slots, ranges, names, totals) = Default::default();
+    let sample_type = [(1, 2), (3, 4), (6, 2)].map(|(kind, unit)| ValueType { kind, unit }).into();
+    let string_table = FIXED_STRINGS.map(String::from).into();
+    let piece = Profile { sample_type, string_table, default_sample_type: 3, ..Default::default() };
+    let (slots, ranges, places, totals) = Default::default();
     Ok(Box::new(Pprof {
         file: output.file,
         slots,
         window: Window::new(&output.run),
         ranges,
-        names,
+        places,
         totals,
         piece,
         written: Instant::now(),
     }))
 }
 
+/// Each place has two strings: its name, and after that its file.
 fn string_of(number: u64) -> i64 {
-    number as i64 + FIXED_STRINGS.len() as i64 - 1
+    2 * (number as i64 - 1) + FIXED_STRINGS.len() as i64
 }
 
 impl Pprof {
-    fn number(&mut self, name: &Text) -> u64 {
-        let (id, is_new) = self.names.of(name, name.len());
+    fn number(&mut self, name: &Text, source: Option<(Text, i32)>) -> u64 {
+        let (file, line) = source.clone().unwrap_or_default();
+        let (id, is_new) = self.places.of(&(name.clone(), source), name.len() + file.len());
         let id = id as u64;
         if is_new {
-            self.piece.string_table.push(name.to_string());
-            self.piece.function.push(Function { id, name: string_of(id) });
-            self.piece.location.push(Location { id, line: vec![Line { function_id: id }] });
+            self.piece.string_table.extend([name.to_string(), file.to_string()]);
+            self.piece.function.push(Function { id, name: string_of(id), filename: string_of(id) + 1 });
+            self.piece.location.push(Location { id, line: vec![Line { function_id: id, line: line.into() }] });
         }
         id
+    }
+
+    fn count(&mut self, stack: Vec<u64>, rank: i32, values: [i64; 3]) {
+        let rank = self.number(&rank.to_string().into(), None);
+        let totals = self.totals.entry((stack, rank)).or_default();
+        totals.iter_mut().zip(values).for_each(|(total, value)| *total = total.saturating_add(value));
     }
 
     fn add_up(&mut self, due: Due) -> Result<()> {
@@ -100,11 +109,9 @@ impl Pprof {
                     around.extend(marker.as_ref().filter(|marker| around.last() != Some(marker)));
                     // A kernel that is named for its range is not in it twice.
                     around.pop_if(|range| **range == name);
-                    let stack =
-                        [&name].into_iter().chain(around.into_iter().rev()).map(|name| self.number(name)).collect();
-                    let rank = self.number(&rank.to_string().into());
-                    let total = self.totals.entry((stack, rank)).or_default();
-                    *total = [total[0] + 1, total[1].saturating_add(duration_ns)];
+                    let stack = [&name].into_iter().chain(around.into_iter().rev());
+                    let stack = stack.map(|name| self.number(name, None)).collect();
+                    self.count(stack, rank, [1, duration_ns, 0]);
                 }
             }
             self.ranges.extend(tid.filter(|_| !open.is_empty()).map(|tid| ((slot, tid), open)));
@@ -117,7 +124,7 @@ impl Pprof {
     }
 
     fn write_piece(&mut self) -> Result<()> {
-        let sample = |((location_id, rank), value): (_, [i64; 2])| Sample {
+        let sample = |((location_id, rank), value): (_, [i64; 3])| Sample {
             location_id,
             value: value.into(),
             label: vec![Label { key: 5, text: string_of(rank) }],
@@ -158,6 +165,11 @@ impl Writer for Pprof {
                         end_ns,
                         Item::Range { tid: row.tid.unwrap_or(0), name: row.name },
                     );
+                }
+                AnyRow::PcSample(row) => {
+                    let place = self.number(&row.kernel.unwrap_or(text!("(unknown kernel)")), row.file.zip(row.line));
+                    self.count(vec![place], origin.rank, [0, 0, row.count]);
+                    taken += 1;
                 }
                 AnyRow::Process(_) => self.add_up(Due::Of(slot))?,
                 _ => {}

@@ -7,6 +7,7 @@ crate::messages! {
         (message, repeated, tag = "4") location: Vec<Location>,
         (message, repeated, tag = "5") function: Vec<Function>,
         (string, repeated, tag = "6") string_table: Vec<String>,
+        (int64, tag = "14") default_sample_type: i64,
     }
     ValueType { (int64, tag = "1") kind: i64, (int64, tag = "2") unit: i64, }
     Sample {
@@ -16,6 +17,6 @@ crate::messages! {
     }
     Label { (int64, tag = "1") key: i64, (int64, tag = "2") text: i64, }
     Location { (uint64, tag = "1") id: u64, (message, repeated, tag = "4") line: Vec<Line>, }
-    Line { (uint64, tag = "1") function_id: u64, }
-    Function { (uint64, tag = "1") id: u64, (int64, tag = "2") name: i64, }
+    Line { (uint64, tag = "1") function_id: u64, (int64, tag = "2") line: i64, }
+    Function { (uint64, tag = "1") id: u64, (int64, tag = "2") name: i64, (int64, tag = "4") filename: i64, }
 }

@@ -1,6 +1,6 @@
 //! Declarations of vendors' C types that a test can hold against their headers.
 
-/// Declares C structs, or their first fields, and C constants. Under test it also makes `c_assertions`: C source
+/// Declares C structs, or their first fields, and C constants. Under test it also makes `c_assertions`: C++ source
 /// that compiles only if the vendor's header agrees on every named offset, size and value. A field with no C name
 /// is never read.
 macro_rules! mirror {
@@ -9,7 +9,7 @@ macro_rules! mirror {
         $($(#[$doc:meta])* struct $name:ident as $c_name:literal { $($field:ident: $type:ty $(as $c_field:literal)?,)* })*
     ) => {
         $(pub(crate) const $constant: u32 = $value;)*
-        $($(#[$doc])* #[repr(C)] pub(crate) struct $name { $(pub(crate) $field: $type,)* })*
+        $($(#[$doc])* #[derive(Clone, Copy, Default)] #[repr(C)] pub(crate) struct $name { $(pub(crate) $field: $type,)* })*
 
         #[cfg(test)]
         pub(crate) fn c_assertions() -> String {
@@ -22,7 +22,7 @@ macro_rules! mirror {
                     checks.push(format!("sizeof((({c_name}*)0)->{c_field}) == {}", size_of::<$type>()));
                 })*
             )*
-            checks.iter().map(|check| format!("_Static_assert({check}, \"{check}\");\n")).collect()
+            checks.iter().map(|check| format!("static_assert({check}, \"{check}\");\n")).collect()
         }
     };
 }
@@ -38,6 +38,14 @@ mod tests {
     fn includes(folder: &Path) -> Vec<PathBuf> {
         let children = folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
         children.flat_map(|child| if child.ends_with("include") { vec![child] } else { includes(&child) }).collect()
+    }
+
+    fn compiles(source: &str, folders: &[PathBuf]) -> bool {
+        let mut compiler = Command::new("c++");
+        folders.iter().for_each(|folder| _ = compiler.arg("-I").arg(folder));
+        let mut compiler = compiler.args(["-fsyntax-only", "-w", "-xc++", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+        compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
+        compiler.wait().unwrap().success()
     }
 
     /// The newest `CUpti_Activity<record><N>` in a header, which is the only one that its release fills.
@@ -62,13 +70,14 @@ mod tests {
                 }
                 source += &(crate::cuda::abi::c_assertions() + &crate::nvtx::abi::c_assertions());
 
-                let mut cc = Command::new("cc");
-                for folder in includes(&root.join(format!("cuda{major}"))).iter().chain([&release]) {
-                    cc.arg("-I").arg(folder);
+                if release.join("cupti_range_profiler.h").exists() {
+                    for part in ["pcsampling", "pmsampling", "profiler_host", "range_profiler", "target"] {
+                        source += &format!("#include <cupti_{part}.h>\n");
+                    }
+                    source += &crate::cuda::hardware::abi::c_assertions();
                 }
-                let mut cc = cc.args(["-fsyntax-only", "-w", "-xc", "-"]).stdin(Stdio::piped()).spawn().unwrap();
-                cc.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
-                assert!(cc.wait().unwrap().success(), "{} disagrees", release.display());
+                let folders = [includes(&root.join(format!("cuda{major}"))), vec![release.clone()]].concat();
+                assert!(compiles(&source, &folders), "{} disagrees", release.display());
             }
         }
     }

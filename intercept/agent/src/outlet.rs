@@ -11,6 +11,8 @@ use crate::session::Session;
 
 /// The names that a writer remembers. With one more it starts over, so the table never allocates again.
 const NAMES: usize = 3500;
+/// Vendors deliver in bursts and off the job's threads, so a short wait for room costs the job nothing.
+pub(crate) const BURST_PATIENCE: Duration = Duration::from_millis(250);
 const LOOK_FOR_READER_EVERY: Duration = Duration::from_millis(100);
 
 /// What a writer knows about a name.
@@ -67,8 +69,25 @@ impl Outlet {
 
     /// Has gputap tell the user something.
     pub(crate) fn notice(&mut self, text: &str) {
+        self.lost(text, 0);
+    }
+
+    /// Likewise, as the reason why so many things are missing.
+    pub(crate) fn lost(&mut self, text: &str, lost: u64) {
         let text = Name::new(text.as_bytes());
-        self.emit(&Notice { text: text.id }, &[text]);
+        self.emit(&Notice { text: text.id, lost }, &[text]);
+    }
+
+    /// The outlet of a thread that is not the job's own. It waits a little for room, since records come in bursts.
+    pub(crate) fn for_bursts(session: &'static Session) -> Self {
+        let mut outlet = Self::new(session, None, 0);
+        outlet.start_burst();
+        outlet
+    }
+
+    /// Gives it its patience back, unless it still finds no room.
+    pub(crate) fn start_burst(&mut self) {
+        self.patience = self.patience.max(if self.refused { Duration::ZERO } else { BURST_PATIENCE });
     }
 
     /// Sends a range's name, and says whether it is that of a step. The pattern runs once for each name.

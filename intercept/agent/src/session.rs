@@ -1,13 +1,13 @@
 //! This process's connection to gputap, made when it first has something to say.
 
 use std::io::ErrorKind;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::time::{Duration, Instant};
 
-use gputap_ring::{Hello, SEATS, SETTINGS_VARIABLE, Segment, Settings};
+use gputap_ring::{Hello, Parcel, SEATS, SETTINGS_VARIABLE, Segment, Settings};
 
 use crate::ranges::Steps;
 
@@ -33,7 +33,9 @@ static SETTLED: AtomicBool = AtomicBool::new(false);
 pub(crate) fn get() -> Option<&'static Session> {
     // Not a `OnceLock`: a forked child must be able to start over, even if it was forked while a thread was in here.
     if !SETTLED.load(Acquire) && !TRIED.swap(true, AcqRel) {
-        if let Some(session) = crate::guard(Session::connect) {
+        if let Some(session) =
+            crate::guard(|| Session::connect(Settings::decode(&std::env::var(SETTINGS_VARIABLE).ok()?)?))
+        {
             SESSION.store(Box::into_raw(Box::new(session)), Release);
         }
         SETTLED.store(true, Release);
@@ -41,6 +43,18 @@ pub(crate) fn get() -> Option<&'static Session> {
     while !SETTLED.load(Acquire) {
         std::thread::yield_now();
     }
+    existing()
+}
+
+/// Connects to a gputap that has attached, unless another is still recording.
+pub(crate) fn replace(settings: Settings) -> Option<&'static Session> {
+    if existing().inspect(|last| last.check_reader()).is_some_and(|last| !last.segment.is_closed()) {
+        gputap_ring::excuse(dial(&settings)?, "another gputap is recording it");
+        return None;
+    }
+    SESSION.store(Box::into_raw(Box::new(Session::connect(settings)?)), Release);
+    TRIED.store(true, Release);
+    SETTLED.store(true, Release);
     existing()
 }
 
@@ -72,8 +86,22 @@ extern "C" fn at_exit() {
     }
 }
 
+fn dial(settings: &Settings) -> Option<OwnedFd> {
+    let start = Instant::now();
+    loop {
+        match gputap_ring::connect(settings) {
+            Err(error)
+                if error.kind() == ErrorKind::WouldBlock && (settings.lossless || start.elapsed() < PATIENCE) =>
+            {
+                crate::outlet::nap();
+            }
+            outcome => return outcome.ok(),
+        }
+    }
+}
+
 impl Session {
-    fn connect() -> Option<Self> {
+    fn connect(settings: Settings) -> Option<Self> {
         static HOOKED: AtomicBool = AtomicBool::new(false);
         if !HOOKED.swap(true, Relaxed) {
             // SAFETY: the handlers are in this library, which is never unloaded. A forked child inherits them.
@@ -84,25 +112,19 @@ impl Session {
             // The hook is this library's own, and the job's stderr is not ours to write to.
             std::panic::set_hook(Box::new(|_| {}));
         }
-        let settings = Settings::decode(&std::env::var(SETTINGS_VARIABLE).ok()?)?;
-        let start = Instant::now();
-        let socket = loop {
-            match gputap_ring::connect(&settings) {
-                Err(error)
-                    if error.kind() == ErrorKind::WouldBlock && (settings.lossless || start.elapsed() < PATIENCE) =>
-                {
-                    crate::outlet::nap();
-                }
-                outcome => break outcome.ok()?,
-            }
-        };
-        let (segment, file) =
-            Segment::create(settings.lane_words).map_err(|cause| gputap_ring::excuse(&socket, &cause)).ok()?;
+        let socket = dial(&settings)?;
+        let excuse = |cause| gputap_ring::excuse(&socket, &format!("it could not make its ring: {cause}"));
+        let (segment, file) = Segment::create(settings.lane_words).map_err(excuse).ok()?;
         segment.resumes().store((!settings.starts_paused).into(), Relaxed);
         gputap_ring::send(socket, &Hello::of_this_process(), file.as_fd()).ok()?;
         let steps = Steps::new(&settings.step_marker)?;
         let taken = [const { AtomicBool::new(false) }; SEATS];
         Some(Self { settings, segment, steps, pid: std::process::id(), last_span: AtomicU64::new(0), taken })
+    }
+
+    /// Sends what is too large for the ring, and says whether it went.
+    pub(crate) fn send(&self, parcel: Parcel, bytes: &[u8]) -> bool {
+        dial(&self.settings).is_some_and(|socket| gputap_ring::send_parcel(socket, parcel, bytes).is_ok())
     }
 
     /// Closes the segment if gputap has died, which it cannot say itself. This makes system calls.

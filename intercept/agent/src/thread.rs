@@ -21,6 +21,23 @@ pub(crate) struct Thread {
     seat_number: Option<usize>,
 }
 
+impl Thread {
+    fn new(session: &'static Session) -> Self {
+        // SAFETY: it takes no arguments and cannot fail.
+        let tid = unsafe { libc::syscall(libc::SYS_gettid) } as u32;
+        let seat_number = session.take_seat();
+        let seat = seat_number.and_then(|number| session.segment.seat(number)).inspect(|seat| seat.set_tid(tid));
+        let outlet = Outlet::new(session, seat_number, tid);
+        Self { session, outlet, stack: Stack::default(), seat, calls: Default::default(), seat_number }
+    }
+
+    /// Moves on to the session of a gputap that has attached since, if there is one.
+    #[cold]
+    fn renew(&mut self) -> bool {
+        session::existing().filter(|session| !session.segment.is_closed()).map(|next| *self = Self::new(next)).is_some()
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Slot {
     Empty,
@@ -54,7 +71,7 @@ pub(crate) fn with<T>(loses: Option<Kind>, body: impl FnOnce(&mut Thread) -> T) 
             };
             // SAFETY: the box is this thread's, and `Busy` keeps out a second borrow.
             let thread = unsafe { &mut *pointer };
-            let result = (!thread.session.segment.is_closed()).then(|| body(thread));
+            let result = (!thread.session.segment.is_closed() || thread.renew()).then(|| body(thread));
             slot.set(Slot::Ready(pointer));
             result
         })
@@ -64,12 +81,7 @@ pub(crate) fn with<T>(loses: Option<Kind>, body: impl FnOnce(&mut Thread) -> T) 
 #[cold]
 fn enter() -> Option<*mut Thread> {
     let session = session::get()?;
-    // SAFETY: it takes no arguments and cannot fail.
-    let tid = unsafe { libc::syscall(libc::SYS_gettid) } as u32;
-    let seat_number = session.take_seat();
-    let seat = seat_number.and_then(|number| session.segment.seat(number)).inspect(|seat| seat.set_tid(tid));
-    let outlet = Outlet::new(session, seat_number, tid);
-    let thread = Thread { session, outlet, stack: Stack::default(), seat, calls: Default::default(), seat_number };
+    let thread = Thread::new(session);
     if let Some(key) = exit_key() {
         // SAFETY: the key is valid. Any value but null has `leave` called when the thread ends.
         unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };

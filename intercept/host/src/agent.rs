@@ -1,7 +1,7 @@
 //! Puts the interceptor, which the binary carries, where a job can load it.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::fs::{DirBuilder, File};
 use std::hash::BuildHasher;
 use std::io::Write;
@@ -57,6 +57,16 @@ impl Agent {
 
     /// Has the interceptor look for the vendors' libraries.
     pub fn probe(&self) -> Result<Vec<Finding>> {
+        self.ask("gputap_probe", "")
+    }
+
+    /// Has it list the first GPU's counters, those that are like `wanted` in all their forms. A finding that is not
+    /// found says why there is no list. This starts the driver in this process.
+    pub fn counters(&self, wanted: &str) -> Result<Vec<Finding>> {
+        self.ask("gputap_counters", wanted)
+    }
+
+    fn ask(&self, function: &str, about: &str) -> Result<Vec<Finding>> {
         type Report = unsafe extern "C" fn(*mut c_void, *const c_char, bool, *const c_char);
         unsafe extern "C" fn report(findings: *mut c_void, subject: *const c_char, found: bool, detail: *const c_char) {
             // SAFETY: the context is the vector below, and the interceptor passes two C strings.
@@ -69,13 +79,19 @@ impl Agent {
         let mut findings = Vec::<Finding>::new();
         // SAFETY: this is the function's type in the interceptor of the same build.
         unsafe {
-            self.library.get::<unsafe extern "C" fn(*mut c_void, Report)>("gputap_probe")?(
+            self.library.get::<unsafe extern "C" fn(*const c_char, *mut c_void, Report)>(function)?(
+                CString::new(about)?.as_ptr(),
                 (&raw mut findings).cast(),
                 report,
             )
         };
         Ok(findings)
     }
+}
+
+/// The name of this very build.
+pub(crate) fn file_name(bytes: &[u8]) -> String {
+    format!("libgputap-{:016x}.so", foldhash::quality::FixedState::default().hash_one(bytes))
 }
 
 fn cache(bytes: &[u8]) -> Result<PathBuf> {
@@ -87,7 +103,7 @@ fn cache(bytes: &[u8]) -> Result<PathBuf> {
     let private = found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o022 == 0;
     ensure!(private, "others can write to {}", folder.display());
 
-    let path = folder.join(format!("libgputap-{:016x}.so", foldhash::quality::FixedState::default().hash_one(bytes)));
+    let path = folder.join(file_name(bytes));
     if std::fs::read(&path).ok().as_deref() != Some(bytes) {
         // Renamed into place, since other ranks' gputaps do the same at the same moment.
         let mut file = tempfile::NamedTempFile::new_in(&folder)?;
@@ -99,7 +115,7 @@ fn cache(bytes: &[u8]) -> Result<PathBuf> {
 
 fn in_memory(bytes: &[u8]) -> Result<Agent> {
     let mut file =
-        File::from(rustix::fs::memfd_create("libgputap.so", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+        File::from(rustix::fs::memfd_create(file_name(bytes), MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
     file.write_all(bytes)?;
     rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE | SealFlags::SEAL)?;
     Agent::load(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into(), Some(file))

@@ -2,12 +2,14 @@
 //! None of this crate's Rust API is stable.
 
 mod agent;
+mod attach;
 mod companion;
 pub mod control;
 mod launch;
 mod live;
 
 pub use agent::{Agent, Finding};
+pub use attach::Target;
 pub use launch::{Job, end_like};
 pub use live::{ARMNN_ADVICE, Ending, Live, Seen, check_armnn};
 
@@ -17,12 +19,14 @@ pub fn own_rank() -> i32 {
 }
 
 /// Has all threads allocate from one heap. Tasks move between threads, and with a heap for each, as glibc has by
-/// default, each would in time grow to the largest that any task needs.
+/// default, each would in time grow to the largest that any task needs. Large blocks stay out of it, which
+/// glibc would else stop doing once one was freed.
 pub fn share_one_heap() {
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code)]
-    // SAFETY: it only sets a limit of the allocator's.
+    // SAFETY: they only set limits of the allocator's.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
     }
 }

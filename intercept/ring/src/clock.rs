@@ -31,3 +31,17 @@ impl Ticks {
         time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
     }
 }
+
+impl std::fmt::Display for Ticks {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{self:?}")
+    }
+}
+
+impl std::str::FromStr for Ticks {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        [Self::Tsc, Self::Monotonic].into_iter().find(|ticks| ticks.to_string() == text).ok_or(())
+    }
+}

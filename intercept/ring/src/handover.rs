@@ -1,6 +1,7 @@
-//! How a process's segment reaches gputap.
+//! How a process's segment and its parcels reach gputap.
 
-use std::io::{self, IoSlice, IoSliceMut};
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -10,6 +11,21 @@ use rustix::net::{
 };
 
 use crate::{Hello, Settings};
+
+/// What a memfd of plain bytes holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Parcel {
+    /// A cubin or an AMD code object, and the key by which samples know it.
+    Code(u64),
+}
+
+/// What comes with a descriptor.
+pub enum Greeting {
+    /// It is a process's segment.
+    Hello(Hello),
+    /// It is a parcel.
+    Parcel(Parcel),
+}
 
 /// Connects to gputap without ever blocking. Whether this succeeds also tells whether gputap still lives.
 pub fn connect(settings: &Settings) -> io::Result<OwnedFd> {
@@ -25,8 +41,21 @@ pub fn connect(settings: &Settings) -> io::Result<OwnedFd> {
 
 /// Sends the greeting and the segment as one message. The kernel holds both even if the sender then exits.
 pub fn send(socket: impl AsFd, hello: &Hello, segment: BorrowedFd<'_>) -> io::Result<()> {
-    let text = format!("{} {} {:.255}", hello.rank, hello.attempt, hello.program);
-    let descriptors = [segment];
+    send_with(socket, &format!("{} {} {:.255}", hello.rank, hello.attempt, hello.program), segment)
+}
+
+/// Sends a copy of some bytes.
+pub fn send_parcel(socket: impl AsFd, parcel: Parcel, bytes: &[u8]) -> io::Result<()> {
+    let mut file = File::from(crate::segment::memory_file(bytes.len())?);
+    file.write_all(bytes)?;
+    let text = match parcel {
+        Parcel::Code(key) => format!("code {key}"),
+    };
+    send_with(socket, &text, file.as_fd())
+}
+
+fn send_with(socket: impl AsFd, text: &str, file: BorrowedFd<'_>) -> io::Result<()> {
+    let descriptors = [file];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
@@ -35,13 +64,13 @@ pub fn send(socket: impl AsFd, hello: &Hello, segment: BorrowedFd<'_>) -> io::Re
 }
 
 /// Says why there is no segment to send.
-pub fn excuse(socket: impl AsFd, cause: &io::Error) {
+pub fn excuse(socket: impl AsFd, cause: &str) {
     // There is no other way to be heard.
-    let _ = rustix::net::send(socket, format!("it could not make its ring: {cause}").as_bytes(), SendFlags::NOSIGNAL);
+    let _ = rustix::net::send(socket, cause.as_bytes(), SendFlags::NOSIGNAL);
 }
 
-/// Takes what [`send`] or [`excuse`] sent, without blocking. `None` is a peer that only looked whether gputap lives.
-pub fn receive(socket: impl AsFd) -> io::Result<Option<(Hello, OwnedFd)>> {
+/// Takes what was sent, without blocking. `None` is a peer that only looked whether gputap lives.
+pub fn receive(socket: impl AsFd) -> io::Result<Option<(Greeting, OwnedFd)>> {
     let mut bytes = [0; 2048];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
@@ -60,8 +89,15 @@ pub fn receive(socket: impl AsFd) -> io::Result<Option<(Hello, OwnedFd)>> {
     greeting.map(Some).ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "its greeting is not gputap's"))
 }
 
-fn parse(text: &str) -> Option<Hello> {
-    let mut words = text.splitn(3, ' ');
-    let (rank, attempt) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-    Some(Hello { rank, attempt, program: words.next()?.to_owned() })
+fn parse(text: &str) -> Option<Greeting> {
+    let (first, rest) = text.split_once(' ')?;
+    if let Ok(rank) = first.parse() {
+        let (attempt, program) = rest.split_once(' ')?;
+        return Some(Greeting::Hello(Hello { rank, attempt: attempt.parse().ok()?, program: program.to_owned() }));
+    }
+    let numbers: Vec<u64> = rest.split(' ').map(|word| word.parse().ok()).collect::<Option<_>>()?;
+    Some(Greeting::Parcel(match (first, &numbers[..]) {
+        ("code", &[key]) => Parcel::Code(key),
+        _ => return None,
+    }))
 }

@@ -70,6 +70,8 @@ records! {
     /// A kernel that ran.
     Kernel {
         name: u64, start: u64, end: u64, correlation: u64, dispatch: u64,
+        /// What its [`CounterValue`]s know it by; 0 if it can have none.
+        token: u64,
         /// In threads.
         grid: [u64; 3],
         block: [u16; 3], registers: u16, shared_bytes: u32, scratch_bytes: u32,
@@ -88,8 +90,15 @@ records! {
     Device { name: u64, architecture: u64, memory_bytes: u64, uuid: [u8; 16], device: u32, compute_units: u32, }
     /// The name that the job gave to one of its threads.
     ThreadName { name: u64, tid: u64, }
-    /// Something that the user should be told. `text` is a name.
-    Notice { text: u64, }
+    /// One of the `total` counters of the [`Kernel`] with this token. `value` has the bits of a float.
+    CounterValue { token: u64, counter: u64, value: u64, total: u64, }
+    /// A reading of a GPU. `value` has the bits of a float.
+    Reading { name: u64, time: u64, value: u64, device: u64, }
+    /// Samples of the program counter. `object` is the key of a code object. `offset` is in the `function`, which is a
+    /// name, or with none in the object. `stall` is a name.
+    Samples { object: u64, function: u64, offset: u64, stall: u64, time: u64, dispatch: u64, count: u32, device: u32, }
+    /// Something that the user should be told. `text` is a name. It is why `lost` things are missing, if any are.
+    Notice { text: u64, lost: u64, }
     /// Stands for records that the vendor's library dropped. It is only ever counted, in the drop counters.
     VendorDrop { unused: u64, }
 }

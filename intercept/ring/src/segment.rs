@@ -25,6 +25,7 @@ const LINE: usize = 16;
 const NAME_EPOCH: usize = 0;
 const CLOSED: usize = 1;
 const RESUMED: usize = 2;
+const LEAVE: usize = 3;
 const EXITED: usize = LINE;
 const SEATS_USED: usize = LINE + 1;
 const CONTROLS: usize = 2 * LINE;
@@ -32,6 +33,18 @@ const CONTROL_WORDS: usize = 3 * LINE;
 const FIRST_SEAT: usize = CONTROLS + (LANES + 1) * CONTROL_WORDS;
 const DATA: usize = FIRST_SEAT + SEATS * SEAT_WORDS;
 const _: () = assert!(Kind::ALL.len() <= LINE);
+
+/// A memfd of a size that can never change.
+pub(crate) fn memory_file(bytes: usize) -> io::Result<OwnedFd> {
+    // The limit holds for memory too, and passing it would kill the job with SIGXFSZ.
+    if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes as u64) {
+        return Err(io::Error::other(format!("its {bytes} bytes exceed `ulimit -f`; raise that or lower ring_size")));
+    }
+    let file = rustix::fs::memfd_create("gputap-ring", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    rustix::fs::ftruncate(&file, bytes as u64)?;
+    rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(file)
+}
 
 /// One process's shared memory, as either side maps it.
 pub struct Segment {
@@ -43,16 +56,7 @@ pub struct Segment {
 impl Segment {
     /// Makes a segment for this process, and the descriptor to send to gputap.
     pub fn create(lane_words: usize) -> io::Result<(Self, OwnedFd)> {
-        // The limit holds for memory too, and passing it would kill the job with SIGXFSZ.
-        let bytes = Self::bytes(lane_words) as u64;
-        if rustix::process::getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes) {
-            return Err(io::Error::other(format!(
-                "its {bytes} bytes exceed `ulimit -f`; raise that or lower ring_size"
-            )));
-        }
-        let file = rustix::fs::memfd_create("gputap-ring", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        rustix::fs::ftruncate(&file, bytes)?;
-        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        let file = memory_file(Self::bytes(lane_words))?;
         Ok((Self::open(&file, lane_words)?, file))
     }
 
@@ -87,6 +91,14 @@ impl Segment {
         let _ = unsafe {
             rustix::mm::madvise(words.as_ptr().cast_mut().cast(), size_of_val(words), Advice::LinuxPopulateWrite)
         };
+    }
+
+    /// Gives the lanes' pages back, once nobody reads them. The job never unmaps a segment, and may live long.
+    pub fn release(&self) {
+        let lanes = &self.words[DATA.next_multiple_of((64 << 10) / 8).min(self.words.len())..];
+        // SAFETY: the range is in the mapping. Its words become zero, which any thread may see at any time.
+        let _ =
+            unsafe { rustix::mm::madvise(lanes.as_ptr().cast_mut().cast(), size_of_val(lanes), Advice::LinuxRemove) };
     }
 
     /// Lane number [`LANES`] is the shared one.
@@ -152,6 +164,16 @@ impl Segment {
     /// Says that nobody reads any more.
     pub fn close(&self) {
         self.words[CLOSED].store(1, Relaxed);
+    }
+
+    /// Whether an interceptor that was attached is to hand over what it has, and stop.
+    pub fn must_leave(&self) -> bool {
+        self.words[LEAVE].load(Relaxed) != 0
+    }
+
+    /// Tells it to. It answers with [`Self::set_exited`].
+    pub fn dismiss(&self) {
+        self.words[LEAVE].store(1, Relaxed);
     }
 
     /// How many of the calls that resume the capture stand. With none, it is paused.

@@ -7,36 +7,30 @@ pub const SETTINGS_VARIABLE: &str = "GPUTAP_AGENT";
 /// The environment variable by which a user names the CUPTI library to load.
 pub const CUPTI_VARIABLE: &str = "GPUTAP_CUPTI";
 
+/// The page that `attach` puts into a process has this size, and has the encoded [`Settings`] in it as a C string.
+pub const ATTACH_PAGE_BYTES: usize = 64 << 10;
+/// Where in that page they are.
+pub const ATTACH_SETTINGS_AT: usize = 512;
+const SEPARATOR: &str = "\x1f";
+
 macro_rules! settings {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
         /// Where to connect and what to record.
         #[derive(Clone, Debug, PartialEq)]
         pub struct Settings {
             $($(#[$doc])* pub $field: $type,)*
-            /// The clock of ranges and calls.
-            pub ticks: Ticks,
-            /// A pattern for the names of the ranges that are steps.
-            pub step_marker: String,
         }
 
         impl Settings {
-            /// The fields in order, parted by spaces. Only the last can itself hold one.
+            /// The fields in order. No text of theirs holds the separator, which the config refuses.
             pub fn encode(&self) -> String {
-                [$(self.$field.to_string(),)* (self.ticks == Ticks::Tsc).to_string(), self.step_marker.clone()].join(" ")
+                [$(self.$field.to_string(),)*].join(SEPARATOR)
             }
 
             /// The inverse of [`Self::encode`].
-            pub fn decode(mut text: &str) -> Option<Self> {
-                let mut next = || {
-                    let (word, rest) = text.split_once(' ')?;
-                    text = rest;
-                    Some(word)
-                };
-                Some(Self {
-                    $($field: next()?.parse().ok()?,)*
-                    ticks: if next()?.parse().ok()? { Ticks::Tsc } else { Ticks::Monotonic },
-                    step_marker: text.to_owned(),
-                })
+            pub fn decode(text: &str) -> Option<Self> {
+                let mut fields = text.split(SEPARATOR);
+                Some(Self { $($field: fields.next()?.parse().ok()?,)* })
             }
         }
     };
@@ -71,4 +65,28 @@ settings! {
     obeys_pauses: bool,
     /// Let those calls nest.
     nests_pauses: bool,
+    /// The clock of ranges and calls.
+    ticks: Ticks,
+    /// A pattern for the names of the ranges that are steps.
+    step_marker: String,
+    /// The process was running before, and will run on.
+    attached: bool,
+    /// The counters to read for each dispatch, parted by spaces.
+    counters: String,
+    /// A pattern for the kernels that get them; empty for all.
+    kernel_include: String,
+    /// One for those that do not; empty for none.
+    kernel_exclude: String,
+    /// Which of each kernel's launches get them, as `1-3 7-7`; empty for all.
+    kernel_iterations: String,
+    /// Sample a few counters on a timer.
+    timer_counters: bool,
+    /// Sample the program counter.
+    pc_sampling: bool,
+    /// `host_trap` or `stochastic`; empty for the GPU's best.
+    pc_method: String,
+    /// `cycles`, `instructions` or `time`, in microseconds; empty for the method's own.
+    pc_unit: String,
+    /// How many of those lie between two samples; 0 for the default.
+    pc_interval: u64,
 }

@@ -18,6 +18,7 @@ use super::store::Store;
 const ROW_GROUP_MEMORY: usize = 16 << 20;
 /// Above S3's least size of a part, 5 MiB.
 const PART_BYTES: usize = 6 << 20;
+const LOCAL_PART_BYTES: usize = 256 << 10;
 /// Readers of Hive partitions undo this escaping.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -38,8 +39,9 @@ impl Upload {
         // Outside the table's folder, where a reader of the whole folder would trip over it.
         let staging = store.shows_uploads.then(|| Path::parse(format!("{root}/.{name}.open"))).transpose()?;
 
+        let part_bytes = if store.shows_uploads { LOCAL_PART_BYTES } else { PART_BYTES };
         let target =
-            BufWriter::with_capacity(store.objects.clone(), staging.as_ref().unwrap_or(&path).clone(), PART_BYTES);
+            BufWriter::with_capacity(store.objects.clone(), staging.as_ref().unwrap_or(&path).clone(), part_bytes);
         let schema = stored_columns(&RecordBatch::new_empty(table.schema()))?.schema();
         let options = writer_options(table, run.job());
         let writer = AsyncArrowWriter::try_new_with_options(target.with_max_concurrency(2), schema, options)?;

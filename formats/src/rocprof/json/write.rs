@@ -42,6 +42,8 @@ struct Document {
     operations: BTreeMap<&'static str, Numbers<Text>>,
     symbols: Numbers<Symbol>,
     counters: Numbers<Text>,
+    /// The counters of the last dispatch.
+    counted: Vec<Counter>,
     markers: i64,
 }
 
@@ -65,6 +67,7 @@ pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
         operations,
         symbols,
         counters,
+        counted: Vec::new(),
         markers: 0,
     }))
 }
@@ -279,14 +282,19 @@ impl Writer for Document {
             }
             self.row(slot, &row)?;
         }
-        let counters: Vec<Counter> = batch.rows().map(|(_, row)| row).collect();
-        counters
-            .chunk_by(|a, b| (a.dispatch_id, a.start_ns) == (b.dispatch_id, b.start_ns))
-            .try_for_each(|rows| self.counters(rows))?;
+        // The last dispatch may have more counters in the next batch.
+        self.counted.extend(batch.rows().map(|(_, row)| row));
+        let counters = std::mem::take(&mut self.counted);
+        let mut dispatches = counters.chunk_by(|a, b| (a.dispatch_id, a.start_ns) == (b.dispatch_id, b.start_ns));
+        self.counted = dispatches.next_back().unwrap_or_default().into();
+        dispatches.try_for_each(|rows| self.counters(rows))?;
         Ok(batch.count())
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
+        Some(std::mem::take(&mut self.counted))
+            .filter(|rows| !rows.is_empty())
+            .map_or(Ok(()), |rows| self.counters(&rows))?;
         let (first, (init_time, fini_time)) = (self.first.take().unwrap_or_default(), self.span.unwrap_or_default());
         let metadata = json!({"node": {"hostname": first.host.as_str()}, "pid": first.pid, "init_time": init_time,
             "fini_time": fini_time, "command": [self.program]});

@@ -9,6 +9,7 @@ crate::abi::mirror! {
     const BUFFERS_ARE_ZEROED = 5 as "CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER";
     const DRIVER_API = 1 as "CUPTI_CB_DOMAIN_DRIVER_API";
     const RUNTIME_API = 2 as "CUPTI_CB_DOMAIN_RUNTIME_API";
+    const RESOURCE = 3 as "CUPTI_CB_DOMAIN_RESOURCE";
     const ENTER = 0 as "CUPTI_API_ENTER";
 
     const MEMCPY = 1 as "CUPTI_ACTIVITY_KIND_MEMCPY";
@@ -43,7 +44,9 @@ crate::abi::mirror! {
         function: *const c_char as "functionName",
         _parameters: *const c_void,
         result: *const u32 as "functionReturnValue",
-        _symbol_context_data: [u64; 4],
+        symbol: *const c_char as "symbolName",
+        context: usize as "context",
+        _context_id_data: [u64; 2],
         correlation: u32 as "correlationId",
     }
 

@@ -1,5 +1,6 @@
 //! CUPTI's activity records, rewritten as ours.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use gputap_ring::record::{self, Direction, Kind, Transfer};
@@ -8,17 +9,19 @@ use super::abi::*;
 use super::calls::unwrap_correlation;
 use super::library::Cupti;
 use crate::name::Name;
-use crate::outlet::Outlet;
+use crate::outlet::{BURST_PATIENCE, Outlet};
 use crate::session::Session;
 
-/// CUPTI delivers in bursts and off the job's threads, so a short wait for room costs the job nothing.
-const PATIENCE: Duration = Duration::from_millis(250);
+/// Of the launches whose kernels came last, between this many and twice as many are remembered.
+const REMEMBERED: usize = 1 << 15;
 
 /// The one writer of what CUPTI delivers, whichever thread it delivers on.
 pub(super) struct Delivery {
     pub(super) outlet: Outlet,
     lossless: bool,
     dispatches: u64,
+    /// While counters are read, CUPTI gives a kernel more than one record.
+    counted: Option<[HashSet<u32>; 2]>,
 }
 
 impl Delivery {
@@ -28,7 +31,12 @@ impl Delivery {
         if lossless {
             outlet.on_wait = super::buffers::set_delivery_waits;
         }
-        Self { outlet, lossless, dispatches: 0 }
+        Self {
+            outlet,
+            lossless,
+            dispatches: 0,
+            counted: (!session.settings.counters.is_empty()).then(Default::default),
+        }
     }
 
     /// # Safety
@@ -36,7 +44,7 @@ impl Delivery {
     pub(super) unsafe fn deliver(&mut self, cupti: &Cupti, buffer: *mut u8, valid: usize) {
         if !self.lossless {
             let hopeless = self.outlet.refused || super::buffers::backlogged();
-            self.outlet.patience = if hopeless { Duration::ZERO } else { PATIENCE };
+            self.outlet.patience = if hopeless { Duration::ZERO } else { BURST_PATIENCE };
         }
         let (mut record, mut dropped) = (std::ptr::null(), 0);
         // SAFETY: CUPTI gives records that lie in the buffer, aligned to 8, and start with their kind.
@@ -91,6 +99,16 @@ impl Delivery {
     }
 
     fn kernel(&mut self, kernel: &Kernel, name: Name<'_>) {
+        let (correlation, mut token) = (unwrap_correlation(kernel.correlation), 0);
+        if let Some([young, old]) = self.counted.as_mut().filter(|_| kernel.graph == 0) {
+            if old.contains(&kernel.correlation) || !young.insert(kernel.correlation) {
+                return;
+            }
+            if young.len() == REMEMBERED {
+                *old = std::mem::take(young);
+            }
+            token = correlation;
+        }
         self.dispatches += 1;
         let blocks = [kernel.grid_x, kernel.grid_y, kernel.grid_z];
         let block = [kernel.block_x, kernel.block_y, kernel.block_z];
@@ -98,7 +116,8 @@ impl Delivery {
             name: name.id,
             start: kernel.start,
             end: kernel.end,
-            correlation: unwrap_correlation(kernel.correlation),
+            correlation,
+            token,
             dispatch: self.dispatches,
             grid: std::array::from_fn(|axis| u64::from(blocks[axis]) * u64::from(block[axis])),
             block: block.map(|threads| threads as u16),

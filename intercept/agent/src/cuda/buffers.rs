@@ -1,8 +1,8 @@
 //! The buffers that CUPTI fills. It asks for them on the job's threads, so they are kept ready and zeroed.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, PoisonError};
 
 /// CUPTI holds a buffer back until its last record is complete, so a small one is also a fresh one.
 pub(super) const BYTES: usize = 512 << 10;
@@ -43,8 +43,12 @@ pub(super) fn prepare() {
     for _ in 0..SPARES {
         let mut buffer: Buffer = vec![0; BYTES / 8].into();
         std::hint::black_box(&mut buffer).fill(0);
-        SPARE.lock().unwrap_or_else(PoisonError::into_inner).push(buffer);
+        crate::lock(&SPARE).push(buffer);
     }
+}
+
+pub(super) fn free_spares() {
+    crate::lock(&SPARE).clear();
 }
 
 /// A zeroed buffer of [`BYTES`]. One is never refused, since that can crash CUPTI before 12.9.
@@ -67,7 +71,7 @@ pub(super) unsafe fn take_back(buffer: *mut u8, used: usize) {
     let mut buffer: Buffer = unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(buffer.cast(), BYTES / 8)) };
     buffer[..used.min(BYTES).div_ceil(8)].fill(0);
     OUT.fetch_sub(1, Relaxed);
-    let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut spare = crate::lock(&SPARE);
     if spare.len() < SPARES {
         spare.push(buffer);
     }

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gputap_ring::record::{Call, DRIVER, Kind, LAUNCH};
 
-use super::abi::{CallbackData, DRIVER_API, ENTER, SUCCESS};
+use super::abi::{CallbackData, DRIVER_API, ENTER, RESOURCE, SUCCESS};
+use super::hardware::Hardware;
 use crate::name::Name;
 use crate::thread::{self, Thread};
 
@@ -20,6 +21,9 @@ pub(super) enum Role {
     /// `cudaProfilerStart` comes through here.
     ProfilerStart,
     ProfilerStop,
+    /// It begins or ends the capture of a stream into a graph.
+    BeginCapture,
+    EndCapture,
 }
 
 impl Role {
@@ -30,6 +34,8 @@ impl Role {
         match function {
             b"cuProfilerStart" => Self::ProfilerStart,
             b"cuProfilerStop" => Self::ProfilerStop,
+            _ if rest.starts_with(b"StreamBeginCapture") => Self::BeginCapture,
+            _ if rest.starts_with(b"StreamEndCapture") => Self::EndCapture,
             _ if launches && !rest.starts_with(b"LaunchHostFunc") => Self::Launch,
             _ => Self::Other,
         }
@@ -70,15 +76,22 @@ pub(crate) struct OpenCalls {
 }
 
 /// # Safety
-/// CUPTI calls it, for the domains of API calls only.
-pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *const CallbackData) {
-    // SAFETY: CUPTI's contract.
-    let data = unsafe { &*data };
-    if data.site == ENTER {
-        thread::with(None, |thread| enter(thread, domain, id, data.correlation));
-    } else {
-        // SAFETY: CUPTI's contract.
-        thread::with(Some(Kind::Call), |thread| unsafe { exit(thread, domain, id, data) });
+/// CUPTI calls it, for the domains of API calls and of resources.
+pub(super) unsafe extern "C" fn on_call(hardware: *mut c_void, domain: u32, id: u32, data: *const CallbackData) {
+    // SAFETY: CUPTI's contract. What it passes back is null or leaked.
+    unsafe {
+        let hardware = hardware.cast::<Hardware>().as_ref::<'static>().filter(|_| super::tracer().is_some());
+        if domain == RESOURCE {
+            return crate::guard(|| hardware.into_iter().for_each(|it| it.on_resource(id, &*data.cast())));
+        }
+        let (data, hardware) = (&*data, hardware.filter(|_| domain == DRIVER_API));
+        if data.site == ENTER {
+            crate::guard(|| hardware.into_iter().for_each(|it| it.before_call(data)));
+            thread::with(None, |thread| enter(thread, domain, id, data.correlation));
+        } else {
+            thread::with(Some(Kind::Call), |thread| exit(thread, domain, id, data));
+            crate::guard(|| hardware.into_iter().for_each(|it| it.after_call(data)));
+        }
     }
 }
 
@@ -115,7 +128,7 @@ unsafe fn exit(thread: &mut Thread, domain: u32, id: u32, data: &CallbackData) {
     match role {
         Role::ProfilerStart => thread.steer(true, b"cudaProfilerStart"),
         Role::ProfilerStop => thread.steer(false, b"cudaProfilerStop"),
-        Role::Launch | Role::Other => {}
+        _ => {}
     }
     if is_inner || (role != Role::Launch && !thread.session.settings.api) {
         return;

@@ -1,31 +1,29 @@
 //! Finding libcupti, and the functions that we call in it.
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use gputap_ring::CUPTI_VARIABLE;
 
 use super::abi::{CallbackData, SUCCESS};
+use crate::library::Library;
 
 macro_rules! functions {
     ($($field:ident = $symbol:literal ($($argument:ty),*);)*) => {
         /// A loaded libcupti. Each function returns a `CUptiResult`.
+        #[derive(Clone)]
         pub(super) struct Cupti {
+            pub(super) library: Library,
             pub(super) path: PathBuf,
             $(pub(super) $field: unsafe extern "C" fn($($argument),*) -> u32,)*
         }
 
         impl Cupti {
-            fn bind(library: *mut c_void, path: PathBuf) -> Result<Self, String> {
-                Ok(Self {
-                    $($field: {
-                        let function = symbol(library, $symbol).ok_or_else(|| format!("{} lacks {:?}", path.display(), $symbol))?;
-                        // SAFETY: this is the function's type in CUPTI's headers.
-                        unsafe { std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($argument),*) -> u32>(function) }
-                    },)*
-                    path,
-                })
+            fn bind(library: Library, path: PathBuf) -> Result<Self, String> {
+                let lacking = |symbol: &CStr| format!("{} lacks {symbol:?}", path.display());
+                // SAFETY: these are the functions' types in CUPTI's headers.
+                unsafe { Ok(Self { $($field: library.function($symbol).ok_or_else(|| lacking($symbol))?,)* library, path }) }
             }
         }
     };
@@ -38,6 +36,7 @@ type BufferCompleted = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, us
 functions! {
     result_string = c"cuptiGetResultString"(u32, *mut *const c_char);
     subscribe = c"cuptiSubscribe"(*mut usize, Callback, *mut c_void);
+    unsubscribe = c"cuptiUnsubscribe"(usize);
     callback_name = c"cuptiGetCallbackName"(u32, u32, *mut *const c_char);
     enable_callback = c"cuptiEnableCallback"(u32, usize, u32, u32);
     enable_domain = c"cuptiEnableDomain"(u32, usize, u32);
@@ -54,15 +53,18 @@ impl Cupti {
     /// Takes the library that the user named, else the job's own, else the newest that the driver can serve.
     pub(super) fn load() -> Result<Self, String> {
         if let Some(path) = std::env::var_os(CUPTI_VARIABLE).map(PathBuf::from) {
-            let library = open(&path, 0).map_err(|error| format!("{CUPTI_VARIABLE} does not load: {error}"))?;
+            let library =
+                Library::open(&path, 0).map_err(|error| format!("{CUPTI_VARIABLE} does not load: {error}"))?;
             return Self::bind(library, path);
         }
         let majors: &[u32] = if driver_major() == Some(12) { &[12] } else { &[13, 12] };
         let names: Vec<_> = majors.iter().map(|major| PathBuf::from(format!("libcupti.so.{major}"))).collect();
         let loaded = names.iter().map(|name| (name.clone(), libc::RTLD_NOLOAD));
         let found = folders().into_iter().flat_map(|folder| names.iter().map(move |name| (folder.join(name), 0)));
-        let (library, path) =
-            loaded.chain(found).find_map(|(path, flags)| Some((open(&path, flags).ok()?, path))).ok_or_else(|| {
+        let (library, path) = loaded
+            .chain(found)
+            .find_map(|(path, flags)| Some((Library::open(&path, flags).ok()?, path)))
+            .ok_or_else(|| {
                 let package = if majors[0] == 12 { "nvidia-cuda-cupti-cu12" } else { "nvidia-cuda-cupti" };
                 format!(
                     "no libcupti was found. Run `pip install {package}`, or set {CUPTI_VARIABLE} to the library's path"
@@ -88,12 +90,15 @@ impl Cupti {
 
 /// The major version of CUDA that the driver serves. Asking does not start CUDA.
 pub(super) fn driver_major() -> Option<i32> {
-    let function = symbol(open(Path::new("libcuda.so.1"), 0).ok()?, c"cuDriverGetVersion")?;
     let mut version = 0;
     // SAFETY: this is the function's type in cuda.h.
     let result =
-        unsafe { std::mem::transmute::<*mut c_void, unsafe extern "C" fn(*mut i32) -> u32>(function)(&mut version) };
+        unsafe { driver()?.function::<unsafe extern "C" fn(*mut i32) -> u32>(c"cuDriverGetVersion")?(&mut version) };
     (result == SUCCESS).then_some(version / 1000)
+}
+
+pub(super) fn driver() -> Option<Library> {
+    Library::open("libcuda.so.1", 0).ok()
 }
 
 /// Where to look, in order: wheels that the job has loaded from, the loader's own path, wheels of the active
@@ -120,21 +125,4 @@ fn folders() -> Vec<PathBuf> {
         .chain(installed.map(|entry| entry.path().join("site-packages")).flat_map(in_wheels))
         .chain(toolkits.flat_map(|toolkit| ["lib64", "extras/CUPTI/lib64", "lib"].map(|folder| toolkit.join(folder))))
         .collect()
-}
-
-/// The library is never closed.
-fn open(path: &Path, flags: i32) -> Result<*mut c_void, String> {
-    let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
-    // SAFETY: NVIDIA's libraries may be loaded at any time. `dlerror` gives null or a string, and clears the error,
-    // which the job must not find.
-    unsafe {
-        let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW | flags);
-        let error = libc::dlerror().as_ref().map(|error| CStr::from_ptr(error).to_string_lossy().into_owned());
-        if library.is_null() { Err(error.unwrap_or_default()) } else { Ok(library) }
-    }
-}
-
-fn symbol(library: *mut c_void, name: &CStr) -> Option<*mut c_void> {
-    // SAFETY: the handle came from `open`.
-    Some(unsafe { libc::dlsym(library, name.as_ptr()) }).filter(|function| !function.is_null())
 }

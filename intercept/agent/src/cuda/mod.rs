@@ -4,20 +4,25 @@ pub(crate) mod abi;
 mod activity;
 mod buffers;
 mod calls;
+pub(crate) mod hardware;
 mod library;
 
-use std::ffi::{c_char, c_void};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::Mutex;
+use std::sync::Once;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::{Duration, Instant};
 
+use crate::lock;
 use crate::name::Name;
 use crate::outlet::Outlet;
 use crate::session::{self, Session};
 use abi::*;
 use activity::Delivery;
 pub(crate) use calls::OpenCalls;
+use hardware::Hardware;
 use library::Cupti;
 
 /// More than any release has functions in the driver's API.
@@ -26,33 +31,33 @@ const CALLBACK_IDS: u32 = 4096;
 const LAUNCHING_THREADS: usize = 2;
 /// How often the timer looks whether buffers fill so fast that it should flush early.
 const GLANCE: Duration = Duration::from_millis(50);
+/// How long the work that is still on the GPU gets to finish, when gputap leaves.
+const LAST_WORK: Duration = Duration::from_millis(200);
 
 struct Tracer {
     cupti: Cupti,
     session: &'static Session,
     subscriber: usize,
+    hardware: Option<&'static Hardware>,
     delivery: Mutex<Delivery>,
     /// Held around each flush. False once CUPTI must not be called again.
     running: Mutex<bool>,
 }
 
-static TRACER: OnceLock<Tracer> = OnceLock::new();
-static INHERITED: AtomicBool = AtomicBool::new(false);
+/// Each gputap that attaches gets a new one. None is ever freed.
+static TRACER: AtomicPtr<Tracer> = AtomicPtr::new(null_mut());
 /// Whether the last flush has been made. Later exit handlers can still launch work, which then never arrives.
 static EXITED: AtomicBool = AtomicBool::new(false);
 
 fn tracer() -> Option<&'static Tracer> {
-    TRACER.get().filter(|_| !INHERITED.load(Relaxed))
+    // SAFETY: the pointer is null or a leaked box.
+    unsafe { TRACER.load(Acquire).as_ref() }
 }
 
 /// In a forked child: what CUPTI holds is the parent's to report, and the locks may be held for good.
 pub(crate) fn forget() {
-    INHERITED.store(TRACER.get().is_some(), Relaxed);
+    TRACER.store(null_mut(), Relaxed);
     buffers::set_delivery_waits(false);
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Called by the driver as CUDA starts. It always reports success: the job must run either way.
@@ -60,33 +65,41 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 extern "C" fn InitializeInjection() -> i32 {
     static CALLED: AtomicBool = AtomicBool::new(false);
     crate::guard(|| {
-        if let Some(session) = session::get().filter(|session| session.settings.gpu && !CALLED.swap(true, Relaxed))
-            && let Err(cause) = start(session)
-        {
-            Outlet::new(session, None, 0).notice(&format!("GPU work is not recorded: {cause}"));
-        }
+        session::get().filter(|session| session.settings.gpu && !CALLED.swap(true, Relaxed)).map(start_or_tell)
     });
     1
 }
 
+/// Starts tracing, or else has the user told why not.
+pub(crate) fn start_or_tell(session: &'static Session) -> bool {
+    start(session)
+        .map_err(|cause| Outlet::new(session, None, 0).notice(&format!("GPU work is not recorded: {cause}")))
+        .is_ok()
+}
+
 fn start(session: &'static Session) -> Result<(), String> {
-    let cupti = Cupti::load()?;
-    let mut subscriber = 0;
+    tracer().into_iter().for_each(|last| last.stop(Duration::ZERO));
+    let (cupti, mut subscriber) = (Cupti::load()?, 0);
+    let hardware = Hardware::new(&cupti, session);
+    let passed_back = hardware.map_or(null_mut(), |hardware| std::ptr::from_ref(hardware).cast_mut().cast());
     // SAFETY: the callback is never unloaded.
-    match unsafe { (cupti.subscribe)(&mut subscriber, calls::on_call, std::ptr::null_mut()) } {
+    match unsafe { (cupti.subscribe)(&mut subscriber, calls::on_call, passed_back) } {
         // Going on would take the other tool's buffers from it.
         ALREADY_SUBSCRIBED => return Err("another profiler in the job holds CUPTI, which serves one at a time".into()),
         result => cupti.check("to subscribe", result)?,
     }
     let (delivery, running) = (Mutex::new(Delivery::new(session)), Mutex::new(true));
-    let tracer = TRACER.get_or_init(|| Tracer { cupti, session, subscriber, delivery, running });
-    let started = tracer.enable_activities().and_then(|()| tracer.enable_callbacks()).and_then(|()| {
-        spawn_without_signals(|| tracer.flush_on_a_timer())
-            .map_err(|error| format!("its thread did not start: {error}"))
-    });
-    started.inspect_err(|_| tracer.disable())?;
+    let tracer: &Tracer = Box::leak(Box::new(Tracer { cupti, session, subscriber, hardware, delivery, running }));
+    TRACER.store(std::ptr::from_ref(tracer).cast_mut(), Release);
+    // Callbacks come first, so that in a job that is running no kernel lacks its launch.
+    let started = tracer
+        .enable_callbacks()
+        .and_then(|()| tracer.enable_activities())
+        .and_then(|()| crate::spawn_without_signals(|| tracer.flush_on_a_timer()));
+    started.inspect_err(|_| tracer.stop(Duration::ZERO))?;
+    static HOOK: Once = Once::new();
     // SAFETY: the handler is never unloaded. It runs before those that the driver has registered so far.
-    unsafe { libc::atexit(at_exit) };
+    HOOK.call_once(|| _ = unsafe { libc::atexit(at_exit) });
     Ok(())
 }
 
@@ -115,6 +128,9 @@ impl Tracer {
         let (cupti, doing) = (&self.cupti, "to follow API calls");
         // SAFETY: the subscriber is ours, and a callback's name is a static string.
         unsafe {
+            for &id in self.hardware.map_or(&[][..], Hardware::resource_callbacks) {
+                cupti.check(doing, (cupti.enable_callback)(1, self.subscriber, RESOURCE, id))?;
+            }
             if self.session.settings.api {
                 let enable = |domain| cupti.check(doing, (cupti.enable_domain)(1, self.subscriber, domain));
                 return enable(DRIVER_API).and_then(|()| enable(RUNTIME_API));
@@ -131,13 +147,21 @@ impl Tracer {
         Ok(())
     }
 
-    fn disable(&self) {
-        // SAFETY: the subscriber is ours.
-        unsafe {
-            (self.cupti.enable_domain)(0, self.subscriber, DRIVER_API);
-            (self.cupti.enable_domain)(0, self.subscriber, RUNTIME_API);
-            self.activities().for_each(|kind| _ = (self.cupti.disable)(kind));
+    /// Hands over what there is, and leaves CUPTI to whoever wants it next. The job runs on.
+    fn stop(&self, patience: Duration) {
+        let mut running = lock(&self.running);
+        if !std::mem::take(&mut *running) {
+            return;
         }
+        self.hardware.into_iter().for_each(Hardware::finish);
+        // SAFETY: the subscriber is ours. This is neither a signal handler nor a callback of CUPTI's.
+        unsafe {
+            self.activities().for_each(|kind| _ = (self.cupti.disable)(kind));
+            std::thread::sleep(patience);
+            (self.cupti.unsubscribe)(self.subscriber);
+            (self.cupti.flush)(FLUSH_FORCED);
+        }
+        buffers::free_spares();
     }
 
     /// CUPTI's own flush period does not bound how late a record comes.
@@ -146,27 +170,28 @@ impl Tracer {
         buffers::prepare();
         self.session.segment.populate(LAUNCHING_THREADS);
         let period = Duration::from_millis(self.session.settings.flush_ms);
-        loop {
+        let segment = &self.session.segment;
+        while !segment.is_closed() && !segment.must_leave() {
             let (start, lent) = (Instant::now(), buffers::lent());
-            while start.elapsed() < period && buffers::lent() - lent < buffers::FLUSH_AFTER {
+            while start.elapsed() < period && buffers::lent() - lent < buffers::FLUSH_AFTER && !segment.must_leave() {
                 std::thread::sleep(period.min(GLANCE));
+                self.hardware.into_iter().for_each(Hardware::poll);
             }
             self.session.check_reader();
-            let mut running = lock(&self.running);
+            let running = lock(&self.running);
             if !*running {
                 return;
             }
             // SAFETY: this is neither a signal handler nor a callback of CUPTI's, and the process is not exiting.
             unsafe {
                 (self.cupti.flush)(0);
-                if self.session.segment.is_closed() {
-                    *running = false;
-                    self.disable();
-                } else if buffers::over_limit() {
+                if buffers::over_limit() {
                     (self.cupti.flush)(FLUSH_FORCED);
                 }
             }
         }
+        self.stop(if segment.is_closed() { Duration::ZERO } else { LAST_WORK });
+        segment.set_exited();
     }
 }
 
@@ -174,6 +199,7 @@ extern "C" fn at_exit() {
     crate::guard(|| {
         let Some(tracer) = tracer() else { return };
         if std::mem::take(&mut *lock(&tracer.running)) {
+            tracer.hardware.into_iter().for_each(Hardware::finish);
             // SAFETY: CUPTI's documentation asks for this call here.
             unsafe { (tracer.cupti.flush)(FLUSH_FORCED) };
             EXITED.store(true, Relaxed);
@@ -199,34 +225,9 @@ unsafe extern "C" fn buffer_completed(_: *mut c_void, _: u32, buffer: *mut u8, s
     });
 }
 
-/// The job's signals must go to its own threads, as they would without us.
-fn spawn_without_signals(body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    // SAFETY: the sets are plain data, and the calling thread gets its mask back.
-    unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = std::thread::Builder::new().name("gputap-flush".into()).spawn(|| crate::guard(body));
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        spawned.map(drop)
-    }
-}
-
-/// For `gputap doctor`: reports each of the driver and CUPTI as this library would find it in a job, without
-/// starting either. `report` gets what was looked for, whether it was found, and a line about it.
-#[unsafe(no_mangle)]
-extern "C" fn gputap_probe(
-    context: *mut c_void,
-    report: extern "C" fn(*mut c_void, *const c_char, bool, *const c_char),
-) {
-    crate::guard(|| {
-        let driver = library::driver_major().map(|major| format!("serves CUDA {major}"));
-        let driver = driver.ok_or_else(|| "libcuda.so.1 does not load. Install NVIDIA's driver".to_owned());
-        let cupti = Cupti::load().map(|cupti| cupti.path.display().to_string());
-        for (subject, outcome) in [(c"NVIDIA driver", driver), (c"CUPTI", cupti)] {
-            let (Ok(text) | Err(text)) = &outcome;
-            let text = std::ffi::CString::new(text.as_str()).unwrap_or_default();
-            report(context, subject.as_ptr(), outcome.is_ok(), text.as_ptr());
-        }
-    });
+/// The driver and CUPTI, as a job would find them.
+pub(crate) fn findings() -> [(&'static str, Result<String, String>); 2] {
+    let driver = library::driver_major().map(|major| format!("serves CUDA {major}"));
+    let driver = driver.ok_or_else(|| "libcuda.so.1 does not load. Install NVIDIA's driver".to_owned());
+    [("NVIDIA driver", driver), ("CUPTI", Cupti::load().map(|cupti| cupti.path.display().to_string()))]
 }

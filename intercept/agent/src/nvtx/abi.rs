@@ -40,7 +40,7 @@ crate::abi::mirror! {
 
     struct ExportTable as "NvtxExportTableCallbacks" {
         _size: usize,
-        get_function_table: unsafe extern "C" fn(u32, *mut FunctionTable, *mut u32) -> i32 as "GetModuleFunctionTable",
+        get_function_table: Option<unsafe extern "C" fn(u32, *mut FunctionTable, *mut u32) -> i32> as "GetModuleFunctionTable",
     }
 
     struct Attributes as "nvtxEventAttributes_t" {

@@ -160,7 +160,7 @@ unsafe extern "C" fn InitializeInjectionNvtx2(get_export_table: GetExportTable) 
         let Some(exports) = get_export_table(CALLBACKS).as_ref() else { return 0 };
         for (module, functions) in [(CORE, core), (CORE2, core2)] {
             let (mut table, mut size): (FunctionTable, _) = (std::ptr::null(), 0);
-            if (exports.get_function_table)(module, &mut table, &mut size) == 0 || table.is_null() {
+            if exports.get_function_table.is_none_or(|get| get(module, &mut table, &mut size) == 0) || table.is_null() {
                 continue;
             }
             for &(id, function) in functions.iter().filter(|(id, _)| *id < size) {

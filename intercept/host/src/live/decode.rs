@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gputap_core::Table;
-use gputap_core::internal::{ApiCall, Cause, Intake, Origin, Row, Text, Thread, printable, text};
+use gputap_core::internal::{
+    ApiCall, Cause, CodeObjects, Intake, Metric, Origin, PcSample, Row, Text, Thread, printable, text,
+};
 use gputap_ring::record::{self, Kind, Record};
 use gputap_ring::{Item, Segment, Settings, Ticks};
 
 use super::clock::Clock;
+use super::counters::{Counters, Whole};
 use super::gpus::Gpus;
 use super::join::{Launch, Launches};
 use super::names::Names;
@@ -31,6 +34,8 @@ pub(super) struct Shared {
     clock: Clock,
     launches: Launches,
     spans: Spans,
+    counters: Counters,
+    pub(super) code: CodeObjects,
     /// Launch calls are always recorded, for the join. This says whether calls become rows too.
     keeps_calls: bool,
     /// Every rank tends to say the same.
@@ -38,9 +43,10 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(ticks: Ticks, keeps_calls: bool, outside: Outside) -> Self {
+    pub(super) fn new(ticks: Ticks, keeps_calls: bool, outside: Outside, code: CodeObjects) -> Self {
         let (names, clock, launches, spans) = (Names::new(), Clock::new(ticks), Launches::new(), Spans::new());
-        Self { names, outside, paused_kernels: 0, clock, launches, spans, keeps_calls, notices: HashSet::new() }
+        let (counters, notices) = (Counters::new(), HashSet::new());
+        Self { names, outside, paused_kernels: 0, clock, launches, spans, counters, code, keeps_calls, notices }
     }
 
     /// Whether a record with these flags, that began at this time, is left out.
@@ -63,6 +69,12 @@ enum Work {
     Transfer(record::Transfer),
 }
 
+enum Orphan {
+    Work(Work),
+    /// Their code object has not arrived, and may be on its way.
+    Samples(PcSample),
+}
+
 pub(super) struct Decoder {
     pub(super) origin: Arc<Origin>,
     pub(super) unjoined: i64,
@@ -70,7 +82,7 @@ pub(super) struct Decoder {
     /// The job's own pauses, for the records that the interceptor cannot stamp.
     pub(super) inside: Switch,
     serial: u64,
-    orphans: VecDeque<(Instant, Work)>,
+    orphans: VecDeque<(Instant, Orphan)>,
     newest_joined_ns: i64,
     /// The start of the range that each thread closed last, by its id modulo the length. A thread that is killed
     /// just after it wrote a range still shows that range as open.
@@ -157,8 +169,30 @@ impl Decoder {
             Record::ThreadName(thread) => {
                 intake.push(&self.origin, &Thread { name: names.get(thread.name), tid: thread.tid as i64 })
             }
+            Record::CounterValue(value) => {
+                let whole = shared.counters.value((self.serial, value.token), names.get(value.counter), &value);
+                self.write_counters(whole, shared, intake);
+            }
+            Record::Reading(reading) => {
+                let (device, time_ns, value) =
+                    (reading.device as u32, reading.time as i64, f64::from_bits(reading.value));
+                let (name, uuid) = (names.get(reading.name), self.gpus.uuid(device));
+                intake.push(
+                    &self.origin,
+                    &Metric { name, time_ns, value, detail: None, device: Some(device as i32), uuid },
+                );
+            }
+            Record::Samples(samples) => {
+                let (row, paused) = (rows::samples(&samples, names), self.was_paused(samples.time as i64, shared));
+                if paused || shared.code.has(samples.object as i64) || self.orphans.len() >= MAX_ORPHANS {
+                    self.push(&row, paused, intake);
+                } else {
+                    self.orphans.push_back((Instant::now(), Orphan::Samples(row)));
+                }
+            }
             Record::Notice(notice) => {
                 let text = names.get(notice.text);
+                intake.lost(&self.origin, Cause::new(text!("job"), printable(&text, 1000).into(), None), notice.lost);
                 shared.notice(text);
             }
             Record::VendorDrop(_) => self.take(Item::Corrupt, shared, intake),
@@ -198,7 +232,7 @@ impl Decoder {
         match &launch {
             Some(launch) => self.newest_joined_ns = self.newest_joined_ns.max(launch.start_ns),
             None if may_wait && self.orphans.len() < MAX_ORPHANS => {
-                return self.orphans.push_back((Instant::now(), work));
+                return self.orphans.push_back((Instant::now(), Orphan::Work(work)));
             }
             None => {}
         }
@@ -207,16 +241,34 @@ impl Decoder {
         match work {
             Work::Kernel(kernel, names) => {
                 shared.paused_kernels += u64::from(paused);
-                self.push(&rows::kernel(&kernel, names, launch), paused, intake);
+                let row = rows::kernel(&kernel, names, launch);
+                self.push(&row, paused, intake);
+                if kernel.token != 0 {
+                    let whole = shared.counters.dispatch((self.serial, kernel.token), &row, paused);
+                    self.write_counters(whole, shared, intake);
+                }
             }
             Work::Transfer(transfer) => self.push(&rows::transfer(&transfer, launch), paused, intake),
         }
     }
 
+    fn write_counters(&self, whole: Option<Whole>, shared: &mut Shared, intake: &mut Intake) {
+        whole.into_iter().for_each(|(rows, paused)| rows.iter().for_each(|row| self.push(row, paused, intake)));
+        let cause = || {
+            Cause::new(text!("job"), text!("their kernel, or its other counters, never came"), Some(Table::Counters))
+        };
+        if shared.counters.lost > 0 {
+            intake.lost(&self.origin, cause(), std::mem::take(&mut shared.counters.lost));
+        }
+    }
+
     /// Writes the work that has waited long enough for its launch, or all of it, with its launch or without.
     pub(super) fn release_orphans(&mut self, all: bool, shared: &mut Shared, intake: &mut Intake) {
-        while let Some((_, work)) = self.orphans.pop_front_if(|(since, _)| all || since.elapsed() > ORPHAN_PATIENCE) {
-            self.work(work, false, shared, intake);
+        while let Some((_, orphan)) = self.orphans.pop_front_if(|(since, _)| all || since.elapsed() > ORPHAN_PATIENCE) {
+            match orphan {
+                Orphan::Work(work) => self.work(work, false, shared, intake),
+                Orphan::Samples(row) => intake.push(&self.origin, &row),
+            }
         }
     }
 
@@ -230,6 +282,8 @@ impl Decoder {
         intake: &mut Intake,
     ) -> u64 {
         self.release_orphans(true, shared, intake);
+        shared.counters.forget(self.serial);
+        self.write_counters(None, shared, intake);
         for seat in segment.used_seats() {
             let tid = seat.tid();
             let is_wanted = |range: &record::Range| settings.markers || range.flags & record::IS_STEP != 0;

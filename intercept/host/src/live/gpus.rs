@@ -29,6 +29,10 @@ impl Gpus {
         }
     }
 
+    pub(super) fn uuid(&self, device: u32) -> Option<Text> {
+        self.uuids.get(&device).cloned()
+    }
+
     /// The process's number for a GPU, if it has used it.
     pub(super) fn number_of(&self, uuid: &Text) -> Option<i32> {
         self.used.iter().find(|device| self.uuids.get(device) == Some(uuid)).map(|&device| device as i32)

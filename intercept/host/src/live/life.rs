@@ -22,7 +22,7 @@ pub(super) enum End {
     Running,
 }
 
-pub(super) struct Life {
+pub(crate) struct Life {
     pub(super) pid: Pid,
     /// Absent if it had gone before we could ask, or the kernel has no pidfds.
     pub(super) pidfd: Option<OwnedFd>,
@@ -31,7 +31,7 @@ pub(super) struct Life {
 }
 
 impl Life {
-    pub(super) fn new(pid: Pid, hello: Hello) -> Self {
+    pub(crate) fn new(pid: Pid, hello: Hello) -> Self {
         let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok();
         Self { pid, pidfd, hello, connected: (unix_now_ns(), Instant::now()) }
     }
@@ -40,7 +40,7 @@ impl Life {
         Origin { pid: self.pid.as_raw_pid().into(), rank: self.hello.rank, ..own.clone() }
     }
 
-    pub(super) fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         match &self.pidfd {
             Some(pidfd) => {
                 rustix::event::poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)

@@ -2,6 +2,7 @@
 
 mod armnn;
 mod clock;
+mod counters;
 mod decode;
 mod gpus;
 mod join;
@@ -11,6 +12,7 @@ mod pauses;
 mod process;
 mod readings;
 mod rows;
+mod settings;
 mod socket;
 mod spans;
 
@@ -20,10 +22,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use gputap_config::{Capture, PauseCalls, Trace};
+use gputap_config::{Capture, Trace};
 use gputap_core::Run;
-use gputap_core::internal::{Intake, Metric, Origin, Source, unix_now_ns};
-use gputap_ring::{Settings, Ticks};
+use gputap_core::internal::{Cause, Intake, Metric, Origin, Source, text, unix_now_ns};
+use gputap_ring::{Parcel, Settings};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Resource, Rlimit};
 
@@ -32,10 +34,11 @@ use armnn::ArmNn;
 pub use armnn::{ARMNN_ADVICE, check_armnn};
 use decode::Shared;
 use life::End;
+pub(crate) use life::Life;
 use pauses::Outside;
 use process::Process;
 use readings::Readings;
-use socket::Socket;
+use socket::{Arrival, Socket, Visit};
 
 /// Writers never wake the reader, which would cost them a system call, so it looks this often.
 const IDLE_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
@@ -59,6 +62,7 @@ pub struct Seen {
 #[derive(Default)]
 pub struct Ending {
     command_pid: OnceLock<u32>,
+    answered: OnceLock<bool>,
     command: OnceLock<Option<ExitStatus>>,
     seen: OnceLock<Seen>,
 }
@@ -67,6 +71,11 @@ impl Ending {
     /// Has the source finish soon.
     pub fn command_ended(&self, status: Option<ExitStatus>) {
         self.command.get_or_init(|| status);
+    }
+
+    /// Whether the first process that connected was taken. `None` until one has.
+    pub fn answered(&self) -> Option<bool> {
+        self.answered.get().copied()
     }
 
     fn has_come(&self) -> bool {
@@ -107,38 +116,21 @@ pub struct Live {
 }
 
 impl Live {
-    /// Starts to listen for the job's processes.
-    pub fn listen(capture: &Capture, run: &Run) -> Result<Self> {
-        let has = |kind| capture.trace.contains(&kind);
-        let settings = Settings {
-            socket: format!("gputap/{}/{}", std::process::id(), run.id()),
-            uid: rustix::process::geteuid().as_raw(),
-            lane_words: (capture.ring_size.0 as usize).next_power_of_two() / 8,
-            lossless: capture.lossless,
-            flush_ms: capture.flush_every.0.as_millis() as u64,
-            gpu: capture.trace.iter().any(|&kind| kind != Trace::Marker),
-            kernels: has(Trace::Kernel),
-            copies: has(Trace::Copy),
-            allocations: has(Trace::Allocation),
-            markers: has(Trace::Marker),
-            api: has(Trace::Api),
-            starts_paused: capture.selected_regions,
-            obeys_pauses: capture.pause_calls != PauseCalls::Ignore && capture.collection_period.is_empty(),
-            nests_pauses: capture.pause_calls == PauseCalls::Nest,
-            ticks: Ticks::best(),
-            step_marker: capture.step_marker.clone(),
-        };
+    /// Starts to listen for the job's processes. `attached` is the user of a process that is to be attached to.
+    pub fn listen(capture: &Capture, run: &Run, attached: Option<u32>) -> Result<Self> {
+        let (has, settings) = (|kind| capture.trace.contains(&kind), settings::of(capture, run, attached.is_some()));
         let outside = Outside::new(capture.collection_period.clone(), unix_now_ns());
         let ending = Arc::<Ending>::default();
         Ok(Self {
             armnn: capture.armnn.then(|| ArmNn::start(capture, &settings, run.origin(), ending.clone())).transpose()?,
-            socket: Socket::bind(&settings.socket).context("cannot make a socket for the job to connect to")?,
+            socket: Socket::bind(&settings.socket, attached)
+                .context("cannot make a socket for the job to connect to")?,
             control: Server::bind(run).context("cannot make a socket for `gputap pause` to connect to")?,
             order: None,
             marked_paused: false,
             readings: capture.device_readings.then(|| Readings::start(capture.read_every.0)).transpose()?,
             own: run.origin().clone(),
-            shared: Shared::new(settings.ticks, has(Trace::Launch) || has(Trace::Api), outside),
+            shared: Shared::new(settings.ticks, has(Trace::Launch) || has(Trace::Api), outside, run.code.clone()),
             settings,
             processes: Vec::new(),
             ending,
@@ -182,26 +174,54 @@ impl Live {
         (knocked, self.processes.iter().map(dead).collect())
     }
 
-    fn admit(&mut self, knocked: bool, intake: &mut Intake) {
-        for arrival in self.socket.arrivals(knocked, &self.settings) {
-            match arrival {
-                Ok(arrival) => {
-                    if let Some(index) = self.processes.iter().position(|process| process.life.pid == arrival.pid) {
-                        self.finish(index, End::Exec, intake);
+    /// Takes the parcels that have come, and returns the processes.
+    fn receive(&mut self, knocked: bool, intake: &mut Intake) -> Vec<Arrival> {
+        let mut arrivals = Vec::new();
+        for visit in self.socket.arrivals(knocked, &self.settings) {
+            match visit {
+                Ok(Visit::Arrival(arrival)) => arrivals.push(arrival),
+                Ok(Visit::Parcel(Parcel::Code(key), file)) => {
+                    if let Err(cause) = self.shared.code.add(key as i64, &file) {
+                        let reason = format!(
+                            "code objects could not be kept in TMPDIR, so their samples have no lines: {cause}"
+                        );
+                        intake.lost(&self.own, Cause::new(text!("file"), reason.into(), None), 1);
                     }
-                    self.seen.processes += 1;
-                    let mut process =
-                        Process::new(arrival, &self.own, self.seen.processes, self.settings.starts_paused);
-                    if self.order == Some(Order::Resume) {
-                        process.resume();
-                    }
-                    if self.marked_paused {
-                        process.mark(true, intake);
-                    }
-                    self.processes.push(process);
                 }
-                Err(cause) => self.shared.notice(format!("a process is not recorded: {cause}").into()),
+                Err(cause) => {
+                    self.shared.notice(format!("a process is not recorded: {cause}").into());
+                    self.ending.answered.get_or_init(|| false);
+                }
             }
+        }
+        arrivals
+    }
+
+    fn admit(&mut self, arrival: Arrival, intake: &mut Intake) {
+        if let Some(index) = self.processes.iter().position(|process| process.life.pid == arrival.pid) {
+            self.finish(index, End::Exec, intake);
+        }
+        self.seen.processes += 1;
+        let mut process = Process::new(arrival, &self.own, self.seen.processes, self.settings.starts_paused);
+        if self.order == Some(Order::Resume) {
+            process.resume();
+        }
+        if self.marked_paused {
+            process.mark(true, intake);
+        }
+        self.processes.push(process);
+        self.ending.answered.get_or_init(|| true);
+    }
+
+    /// Has the interceptor leave a process that it was attached to, and lets the process go once it has.
+    fn dismiss(&mut self, intake: &mut Intake) {
+        self.processes.iter().for_each(|process| process.segment.dismiss());
+        while let Some(index) = self.processes.iter().position(|process| process.segment.has_exited()) {
+            self.finish(
+                index,
+                if self.processes[index].life.is_over() { End::Died(None) } else { End::Running },
+                intake,
+            );
         }
     }
 
@@ -280,8 +300,13 @@ impl Source for Live {
             // Noted first, so that whoever connected before the command ended is still admitted below.
             ended = ended.or_else(|| self.ending.has_come().then(Instant::now));
             let ([knocked, ordered], dead) = self.poll(idle);
+            // A process's last parcels come before its end.
+            let arrivals = self.receive(knocked, intake);
             self.bury(&dead, intake);
-            self.admit(knocked, intake);
+            arrivals.into_iter().for_each(|arrival| self.admit(arrival, intake));
+            if self.settings.attached && ended.is_some() {
+                self.dismiss(intake);
+            }
             self.steer(ordered, intake);
             // Late processes get the grace too, but a stream of them cannot keep gputap waiting.
             let quiet = |when: Instant| !knocked && (self.processes.is_empty() || when.elapsed() > GRACE);

@@ -53,12 +53,13 @@ impl Process {
                 )
                 .into(),
             );
-        } else if matches!(end, End::Running) {
+        } else if matches!(end, End::Running) && !settings.attached {
             shared.notice(format!("process {} outlives the command, and is no longer recorded", self.life.pid).into());
         }
         self.segment.close();
         self.read(!matches!(end, End::Running), shared, intake);
         let undelivered = self.decoder.finish(&self.segment, settings, shared, intake);
+        self.segment.release();
         let (origin, in_order) = (&self.decoder.origin, self.segment.has_exited());
         if !in_order && settings.kernels {
             let reason = text!("the vendor's library still held the work of these launches");

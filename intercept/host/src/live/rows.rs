@@ -1,7 +1,7 @@
 //! The ring's records as rows, field by field.
 
 use gputap_core::Table;
-use gputap_core::internal::{Allocation, Device, Kernel, Marker, Text, Transfer, text, unix_now_ns};
+use gputap_core::internal::{Allocation, Device, Kernel, Marker, PcSample, Text, Transfer, text, unix_now_ns};
 use gputap_ring::record::{self, Direction, Kind, Memory};
 
 use super::join::Launch;
@@ -16,6 +16,9 @@ pub(super) fn table_of(kind: Kind) -> Option<Table> {
         Kind::Transfer => Table::Copies,
         Kind::Allocation => Table::Allocations,
         Kind::Device => Table::Devices,
+        Kind::CounterValue => Table::Counters,
+        Kind::Reading => Table::Metrics,
+        Kind::Samples => Table::PcSamples,
         Kind::ThreadName => Table::Threads,
         _ => return None,
     })
@@ -118,6 +121,22 @@ pub(super) fn allocation(record: &record::Allocation) -> Allocation {
         memory: memory(record.memory),
         correlation_id: Some(record.correlation as i64),
         device: Some(record.device as i32).filter(|&device| device >= 0),
+    }
+}
+
+pub(super) fn samples(record: &record::Samples, names: &mut Names) -> PcSample {
+    let (mangled_name, kernel) = (record.function != 0).then(|| names.symbol(record.function)).unzip();
+    PcSample {
+        kernel,
+        mangled_name,
+        start_ns: Some(record.time as i64),
+        offset: Some(record.offset as i64),
+        stall_reason: names.optional(record.stall),
+        count: record.count.into(),
+        dispatch_id: (record.dispatch != 0).then_some(record.dispatch as i64),
+        device: Some(record.device as i32),
+        code_object: Some(record.object as i64),
+        ..PcSample::default()
     }
 }
 

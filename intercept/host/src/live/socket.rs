@@ -1,12 +1,13 @@
 //! The socket at which the job's processes hand over their rings.
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use gputap_ring::{Hello, Segment, Settings};
+use gputap_ring::{Greeting, Hello, Parcel, Segment, Settings};
 use rustix::process::Pid;
 
 /// A peer sends its greeting right after it connects. One that has not by now never will.
@@ -21,30 +22,38 @@ pub(super) struct Arrival {
     pub(super) segment: Segment,
 }
 
+/// What a peer came with.
+pub(super) enum Visit {
+    Arrival(Arrival),
+    Parcel(Parcel, File),
+}
+
 pub(super) struct Socket {
+    /// The user whose processes may connect, besides gputap's own and root.
+    guest: Option<u32>,
     listener: UnixListener,
     silent: Vec<(UnixStream, Instant)>,
 }
 
 impl Socket {
-    pub(super) fn bind(name: &str) -> io::Result<Self> {
+    pub(super) fn bind(name: &str, guest: Option<u32>) -> io::Result<Self> {
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         listener.set_nonblocking(true)?;
-        Ok(Self { listener, silent: Vec::new() })
+        Ok(Self { guest, listener, silent: Vec::new() })
     }
 
     pub(super) fn as_fd(&self) -> BorrowedFd<'_> {
         self.listener.as_fd()
     }
 
-    /// The processes that have greeted since the last call, or why each was refused. `knocked` says that there are
+    /// What has come since the last call, or why each was refused. `knocked` says that there are
     /// connections to accept.
-    pub(super) fn arrivals(&mut self, knocked: bool, settings: &Settings) -> Vec<io::Result<Arrival>> {
+    pub(super) fn arrivals(&mut self, knocked: bool, settings: &Settings) -> Vec<io::Result<Visit>> {
         let mut arrivals = Vec::new();
         let accepted = self.listener.incoming().take(if knocked { AT_ONCE } else { 0 }).map_while(Result::ok);
         let peers = std::mem::take(&mut self.silent).into_iter().chain(accepted.map(|stream| (stream, Instant::now())));
         for (stream, since) in peers {
-            match admit(&stream, settings) {
+            match admit(&stream, self.guest, settings) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     if since.elapsed() < GREETING_TIMEOUT && self.silent.len() < AT_ONCE {
                         self.silent.push((stream, since));
@@ -57,11 +66,17 @@ impl Socket {
     }
 }
 
-fn admit(stream: &UnixStream, settings: &Settings) -> io::Result<Option<Arrival>> {
+fn admit(stream: &UnixStream, guest: Option<u32>, settings: &Settings) -> io::Result<Option<Visit>> {
     let peer = rustix::net::sockopt::socket_peercred(stream)?;
-    if peer.uid.as_raw() != settings.uid && !peer.uid.is_root() {
+    if ![Some(settings.uid), Some(0), guest].contains(&Some(peer.uid.as_raw())) {
         return Err(io::Error::other(format!("it runs as another user ({})", peer.uid.as_raw())));
     }
-    let Some((hello, file)) = gputap_ring::receive(stream)? else { return Ok(None) };
-    Ok(Some(Arrival { pid: peer.pid, hello, segment: Segment::open(file, settings.lane_words)? }))
+    let Some((greeting, file)) = gputap_ring::receive(stream)? else { return Ok(None) };
+    Ok(Some(match greeting {
+        Greeting::Hello(hello) => {
+            Visit::Arrival(Arrival { pid: peer.pid, hello, segment: Segment::open(file, settings.lane_words)? })
+        }
+        // Only a memfd has seals, and reading one never waits.
+        Greeting::Parcel(parcel) => rustix::fs::fcntl_get_seals(&file).map(|_| Visit::Parcel(parcel, file.into()))?,
+    }))
 }

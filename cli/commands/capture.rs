@@ -1,0 +1,49 @@
+//! What `run` and `attach` share: all but how the interceptor gets into the job.
+
+use anyhow::Result;
+use gputap_config::Config;
+use gputap_core::Run;
+use gputap_core::internal::{Pipeline, Report};
+use gputap_host::{Live, Seen};
+
+use crate::arguments::CaptureFlags;
+use crate::summary::{Summary, counted};
+use crate::{Registry, counters, settings};
+
+pub(super) struct Capture {
+    pub(super) config: Config,
+    pub(super) run: Run,
+    pub(super) pipeline: Pipeline,
+    pub(super) summary: Summary,
+    pub(super) live: Live,
+}
+
+impl Capture {
+    /// Refuses all that can be known to be wrong. `attached` is the user of the process that is to be attached to.
+    pub(super) fn prepare(
+        flags: &CaptureFlags,
+        program: &str,
+        attached: Option<u32>,
+        registry: &Registry,
+    ) -> Result<Self> {
+        let config = settings::of_capture(flags)?;
+        let mut run = Run::new(config.job.as_ref(), program, gputap_host::own_rank()).live(config.capture.lag());
+        let (pipeline, summary) = super::prepare(&config, &flags.output, &mut run, registry)?;
+        counters::check(&config.capture.pmc)?;
+        Ok(Self { live: Live::listen(&config.capture, &run, attached)?, config, run, pipeline, summary })
+    }
+}
+
+/// The summary of a capture that some process connected to.
+pub(super) fn lines(summary: &Summary, report: &Report, Seen { unjoined, paused, .. }: Seen) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if paused > 0 {
+        remarks
+            .push(format!("Left out {} launched while the capture was paused", counted(paused, "kernel", "kernels")));
+    }
+    if unjoined > 0 {
+        let work = counted(unjoined, "kernel or copy", "kernels or copies");
+        remarks.push(format!("No launch was seen for {work}, so `marker` and `step` are null there"));
+    }
+    summary.lines(report, remarks)
+}

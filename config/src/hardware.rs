@@ -1,0 +1,101 @@
+//! The values of the keys on counters and sampling.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Deserialize;
+
+/// More than a GPU reads in a few passes, and few enough for the job's environment.
+pub const MAX_COUNTERS: usize = 100;
+
+/// A counter's name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CounterName(pub String);
+
+impl FromStr for CounterName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_name =
+            (1..=200).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
+        let refusal = || {
+            format!(
+                "`{:.60}` is no counter's name, which has letters, digits, `_` and `.`",
+                text.escape_debug().to_string()
+            )
+        };
+        is_name.then(|| Self(text.to_owned())).ok_or_else(refusal)
+    }
+}
+
+/// A pattern that runs inside the job, on a small engine, and gets there through the environment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LightPattern(pub String);
+
+impl FromStr for LightPattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.len() > 4096 || text.contains(['\0', '\x1f']) {
+            return Err("a pattern may be at most 4096 bytes, none of them NUL or a unit separator".to_owned());
+        }
+        regex_lite::Regex::new(text).map_err(|error| format!("not a valid pattern: {error}"))?;
+        Ok(Self(text.to_owned()))
+    }
+}
+
+/// Which of a kernel's launches, counted from 1: `1-3,7`, with rocprofv3's brackets or without. None stands for all.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Iterations(Vec<(u32, u32)>);
+
+impl FromStr for Iterations {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let range = |word: &str| {
+            let (first, last) = word.split_once('-').unwrap_or((word, word));
+            first.parse().ok().zip(last.parse().ok()).filter(|&(first, last)| 1 <= first && first <= last)
+        };
+        let ranges = text.split([',', ' ', '[', ']']).filter(|word| !word.is_empty()).map(range);
+        let ranges = ranges.collect::<Option<Vec<_>>>().filter(|ranges| (1..=200).contains(&ranges.len()));
+        ranges
+            .map(Self)
+            .ok_or_else(|| format!("`{text:.60}` is not up to 200 ranges of launches from 1, such as `1-3,7`"))
+    }
+}
+
+impl fmt::Display for Iterations {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(first, last)| write!(out, "{first}-{last} "))
+    }
+}
+
+macro_rules! choices {
+    ($($(#[$doc:meta])* $name:ident { $($variant:ident $word:literal,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+        pub enum $name { $(#[doc = $word] #[serde(rename = $word)] $variant,)* }
+
+        impl $name {
+            /// As a config spells it.
+            pub fn word(self) -> &'static str {
+                match self { $(Self::$variant => $word,)* }
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text { $($word => Ok(Self::$variant),)* _ => Err(crate::nearest(text, [$($word),*])) }
+            }
+        }
+    )*};
+}
+
+choices! {
+    /// How an AMD GPU is sampled.
+    PcMethod { HostTrap "host_trap", Stochastic "stochastic", }
+    /// What lies between two samples.
+    PcUnit { Cycles "cycles", Instructions "instructions", Time "time", }
+}

@@ -1,0 +1,157 @@
+//! Continuous PC sampling of one context. CUPTI adds the samples up by instruction, and gputap finds their lines.
+
+use std::ffi::CStr;
+use std::time::{Duration, Instant};
+
+use gputap_ring::Settings;
+use gputap_ring::record::{Kind, Samples};
+
+use super::abi::*;
+use super::profiler::{Profiler, call};
+use crate::name::Name;
+use crate::outlet::Outlet;
+
+/// Each multiprocessor is sampled every 2 to the power of this many cycles.
+const USUAL_PERIOD: u32 = 18;
+/// CUPTI's default is 512 MB of the job's GPU memory.
+const HARDWARE_BUFFER_BYTES: u64 = 32 << 20;
+const PCS: usize = 5000;
+const READ_EVERY: Duration = Duration::from_millis(500);
+const STALL_NAME_BYTES: usize = 128;
+/// Each sample is under one name that starts so. It may be under that name with `_not_issued` too, and is in the totals.
+const STALLED: &str = "smsp__pcsamp_warps_issue_stalled_";
+
+/// Room for CUPTI to write samples into. Nothing in it moves when this does.
+struct Buffer {
+    header: Box<Pcs>,
+    pcs: Vec<Pc>,
+    stalls: Vec<Stall>,
+}
+
+impl Buffer {
+    fn new(reasons: usize) -> Self {
+        let mut stalls = vec![Stall::default(); PCS * reasons.max(1)];
+        let pc = |stalls: &mut [Stall]| Pc { size: size_of::<Pc>(), stalls: stalls.as_mut_ptr(), ..Pc::default() };
+        let mut pcs: Vec<_> = stalls.chunks_mut(reasons.max(1)).map(pc).collect();
+        let header = Box::new(Pcs { size: size_of::<Pcs>(), room: PCS, pcs: pcs.as_mut_ptr(), ..Pcs::default() });
+        Self { header, pcs, stalls }
+    }
+}
+
+pub(super) struct Sampler {
+    profiler: &'static Profiler,
+    context: usize,
+    device: u32,
+    /// By their index. That of a warp that issued is empty.
+    reasons: Vec<(u32, String)>,
+    /// The one that CUPTI keeps, and the one that we read into.
+    buffers: [Buffer; 2],
+    read: Instant,
+}
+
+fn period(settings: &Settings) -> u32 {
+    // A microsecond is taken for 1,024 cycles.
+    let shift = if settings.pc_unit == "time" { 10 } else { 0 };
+    settings.pc_interval.checked_ilog2().map_or(USUAL_PERIOD, |power| (power + shift).clamp(5, 31))
+}
+
+impl Sampler {
+    pub(super) fn start(
+        profiler: &'static Profiler,
+        context: usize,
+        device: u32,
+        settings: &Settings,
+    ) -> Result<Self, String> {
+        // SAFETY: the context is alive.
+        unsafe { call!(profiler, PcEnable { context }) }?;
+        // SAFETY: likewise.
+        let disable = |_: &String| _ = unsafe { call!(profiler, PcDisable { context }) };
+        Self::configure(profiler, context, device, period(settings)).inspect_err(disable)
+    }
+
+    fn configure(profiler: &'static Profiler, context: usize, device: u32, period: u32) -> Result<Self, String> {
+        let mut count = 0;
+        // SAFETY: each array has as many entries as CUPTI is told. Its own buffer stays until it is disabled.
+        unsafe {
+            call!(profiler, PcStallCount { context, count: &mut count })?;
+            let (mut indexes, mut names) = (vec![0; count], vec![[0; STALL_NAME_BYTES]; count]);
+            let mut pointers: Vec<_> = names.iter_mut().map(|name| name.as_mut_ptr()).collect();
+            call!(profiler, PcStalls { context, count, indexes: indexes.as_mut_ptr(), names: pointers.as_mut_ptr() })?;
+            let reason = |(index, name): (u32, [u8; _])| {
+                let name = CStr::from_bytes_until_nul(&name).ok()?.to_str().ok()?.strip_prefix(STALLED)?;
+                (!name.ends_with("_not_issued")).then(|| (index, if name == "selected" { "" } else { name }.to_owned()))
+            };
+            let (reasons, mut buffers) =
+                (indexes.into_iter().zip(names).filter_map(reason).collect(), [count; 2].map(Buffer::new));
+            let values = [
+                (PC_MODE, CONTINUOUS.into()),
+                (PC_DATA_BUFFER, &raw mut *buffers[0].header as u64),
+                (PC_PERIOD, period.into()),
+                (PC_HARDWARE_BUFFER, HARDWARE_BUFFER_BYTES),
+            ];
+            let mut attributes = values.map(|(kind, value)| PcAttribute { kind, status: 0, value: [value, 0, 0] });
+            call!(profiler, PcConfigure { context, count: attributes.len(), attributes: attributes.as_mut_ptr() })?;
+            attributes.iter().try_for_each(|attribute| profiler.check::<PcConfigure>(attribute.status))?;
+            Ok(Self { profiler, context, device, reasons, buffers, read: Instant::now() })
+        }
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        self.read.elapsed() >= READ_EVERY
+    }
+
+    pub(super) fn read(&mut self, outlet: &mut Outlet) -> Result<(), String> {
+        self.read = Instant::now();
+        loop {
+            let data = (&raw mut *self.buffers[1].header).cast();
+            // SAFETY: the buffer has the room that it says it has.
+            match unsafe { self.profiler.status(&mut PcData { context: self.context, data, ..PcData::default() }) } {
+                OUT_OF_MEMORY => {
+                    return Ok(outlet.lost("the GPU's buffer of PC samples overflowed (times, not samples)", 1));
+                }
+                status => self.profiler.check::<PcData>(status)?,
+            }
+            self.send(&self.buffers[1], outlet);
+            if self.buffers[1].header.remaining == 0 || self.buffers[1].header.count == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    fn send(&self, Buffer { header, pcs, stalls }: &Buffer, outlet: &mut Outlet) {
+        outlet.count_dropped(Kind::VendorDrop, header.dropped);
+        let (time, device) = (crate::unix_now_ns(), self.device);
+        for (pc, stalls) in pcs.iter().zip(stalls.chunks(stalls.len() / PCS)).take(header.count) {
+            // SAFETY: CUPTI gives a name that all records of the function share, and that nobody frees.
+            let function = unsafe { Name::from_c(pc.function) };
+            for &Stall { reason, samples: count } in
+                stalls.iter().take(pc.stall_count).filter(|stall| stall.samples > 0)
+            {
+                if let Some((_, stall)) = self.reasons.iter().find(|known| known.0 == reason) {
+                    let (stall, object, offset) = (Name::new(stall.as_bytes()), pc.crc, pc.offset);
+                    let samples = Samples {
+                        object,
+                        function: function.id,
+                        offset,
+                        stall: stall.id,
+                        time,
+                        dispatch: 0,
+                        count,
+                        device,
+                    };
+                    outlet.emit(&samples, &[function, stall]);
+                }
+            }
+        }
+    }
+
+    /// Ends it. The last samples are then in the buffer that CUPTI kept.
+    pub(super) fn finish(self, outlet: &mut Outlet) {
+        // SAFETY: the context is still alive.
+        match unsafe { call!(self.profiler, PcDisable { context: self.context }) } {
+            Ok(_) => self.send(&self.buffers[0], outlet),
+            // CUPTI may still write into it.
+            Err(_) => std::mem::forget(self),
+        }
+    }
+}

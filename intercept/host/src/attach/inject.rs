@@ -1,0 +1,132 @@
+//! Has a process start a thread that loads the interceptor. A borrowed thread only maps a page and starts that one.
+
+use std::collections::HashMap;
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use gputap_ring::{ATTACH_PAGE_BYTES, ATTACH_SETTINGS_AT};
+
+use super::image::{Image, symbol};
+use super::safe_point::{Judge, rank_of_wait};
+use super::thread::{Borrowed, SIGRETURN, Stopped};
+use super::{Target, forbidden};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const ENTRY: &str = "gputap_attach";
+/// Where the page has `dlopen`, `close`, `dlsym` and the descriptor; the library's path; the entry's name; its own name.
+const WORDS_AT: usize = 0x50;
+const PATH_AT: usize = 0x70;
+const ENTRY_AT: usize = 0x100;
+const NAME_AT: usize = 0x120;
+
+/// The new thread's code, which gets the page as its argument.
+const LOADER: [&[u8]; 7] = [
+    // push rbx; mov rbx, rdi
+    &[0x53, 0x48, 0x89, 0xfb],
+    // rax = dlopen(path, RTLD_NOW), kept twice on the stack
+    &[0x48, 0x8d, 0x7b, 0x70, 0xbe, 2, 0, 0, 0, 0xff, 0x53, 0x50, 0x50, 0x50],
+    // close(descriptor); pop rdi twice
+    &[0x8b, 0x7b, 0x68, 0xff, 0x53, 0x58, 0x5f, 0x5f],
+    // rax = dlsym(rdi, entry)
+    &[0x48, 0x8d, 0xb3, 0, 1, 0, 0, 0xff, 0x53, 0x60],
+    // mov rdi, rbx; pop rbx
+    &[0x48, 0x89, 0xdf, 0x5b],
+    // if rax is not null, jump there, so that the entry can unmap this page
+    &[0x48, 0x85, 0xc0, 0x74, 0x02, 0xff, 0xe0],
+    // ret
+    &[0xc3],
+];
+
+/// The threads that are worth stopping: those that wait, the best first, and then those that run.
+fn candidates(pid: i32) -> Result<Vec<i32>> {
+    let rank = |tid: i32| {
+        let call = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).unwrap_or_default();
+        let words: Vec<_> = call.split_whitespace().collect();
+        let [number, _, second, _, ..] = words[..] else { return Some((usize::MAX, tid)) };
+        Some((rank_of_wait(number.parse().ok()?, u64::from_str_radix(second.strip_prefix("0x")?, 16).ok()?)?, tid))
+    };
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).context("it has ended")?;
+    let mut ranked: Vec<_> =
+        threads.filter_map(|entry| rank(entry.ok()?.file_name().to_str()?.parse().ok()?)).collect();
+    ranked.sort_unstable();
+    Ok(ranked.into_iter().map(|(_, tid)| tid).collect())
+}
+
+fn find_sigreturn(image: &Image, memory: &File) -> Result<u64> {
+    for mapping in image.mappings.iter().filter(|mapping| mapping.is_code && mapping.is(&["libc"])) {
+        let mut code = vec![0; (mapping.range.end - mapping.range.start) as usize];
+        memory.read_exact_at(&mut code, mapping.range.start)?;
+        if let Some(at) = code.windows(SIGRETURN.len()).position(|bytes| bytes == SIGRETURN) {
+            return Ok(mapping.range.start + at as u64);
+        }
+    }
+    bail!("its libc has no code that returns from a signal")
+}
+
+fn stop_a_safe_thread(target: &Target, judge: &mut Judge<'_>, gives_up: &dyn Fn() -> bool) -> Result<Stopped> {
+    while !gives_up() {
+        let image = Image::read(target.pid).context("it has ended")?;
+        for tid in candidates(target.pid)? {
+            match Stopped::new(tid, gives_up) {
+                Ok(Some(thread)) if judge.is_safe(&image, &thread)? => return Ok(thread),
+                Err(error) if error.raw_os_error() == Some(libc::EPERM) && tid == target.pid => bail!(forbidden()),
+                // It has ended, or is let go.
+                _ => {}
+            }
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    bail!("none of its threads was ever outside the allocator and the loader; it was left as it was")
+}
+
+/// It must have a thread to itself, whose end lets go of whatever it could not.
+pub(super) fn inject(target: &Target, settings: &str, is_cancelled: &dyn Fn() -> bool) -> Result<()> {
+    let (pid, image, name, start) =
+        (target.pid, &target.image, crate::agent::file_name(target.library), Instant::now());
+    let gives_up = &|| is_cancelled() || start.elapsed() > PATIENCE;
+    let memory = OpenOptions::new().read(true).write(true).open(format!("/proc/{pid}/mem")).with_context(forbidden)?;
+    let functions =
+        ["mmap", "memfd_create", "pthread_create", "dlopen", "close", "dlsym"].map(|name| image.glibc(name));
+    let addresses: Vec<_> = functions.into_iter().map(|found| found.map(|found| found.start)).collect::<Result<_>>()?;
+    let (&[mmap, memfd_create, pthread_create], for_the_loader) =
+        addresses.split_first_chunk().context("they are six")?;
+    let library = object::File::parse(target.library)?;
+    let loaded =
+        image.files().find(|file| file.path.contains(&name)).and_then(|file| symbol(&library, file.range.start, ENTRY));
+
+    let mut page = vec![0; ATTACH_SETTINGS_AT];
+    let put = |page: &mut [u8], at: usize, bytes: &[u8]| page[at..][..bytes.len()].copy_from_slice(bytes);
+    put(&mut page, 0, &LOADER.concat());
+    put(&mut page, WORDS_AT, &for_the_loader.iter().flat_map(|address| address.to_ne_bytes()).collect::<Vec<_>>());
+    put(&mut page, ENTRY_AT, ENTRY.as_bytes());
+    put(&mut page, NAME_AT, name.as_bytes());
+    page.extend(settings.bytes());
+    ensure!(page.len() < ATTACH_PAGE_BYTES, "the patterns and the names of counters are too long");
+
+    let (sigreturn, loader) = (find_sigreturn(image, &memory)?, image.glibc("_rtld_global")?);
+    let mut judge = Judge { memory: &memory, loader, caught: target.caught, plain_files: HashMap::new() };
+    let mut thread = Borrowed::new(stop_a_safe_thread(target, &mut judge, gives_up)?, &memory, sigreturn)?;
+
+    let (access, flags) = (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    let arguments = [0, ATTACH_PAGE_BYTES as u64, access as u64, flags as u64, u64::MAX];
+    let at = thread.call(mmap, &arguments, &[libc::SYS_mmap], gives_up).context("it could not map a page")?;
+    memory.write_all_at(&page, at)?;
+    if loaded.is_none() {
+        // It loads from its own memory, and so needs to see no file of ours.
+        let arguments = [at + NAME_AT as u64, libc::MFD_CLOEXEC.into()];
+        let file = thread
+            .call(memfd_create, &arguments, &[libc::SYS_memfd_create], gives_up)
+            .context("it could not make a memfd")?;
+        OpenOptions::new().write(true).open(format!("/proc/{pid}/fd/{file}"))?.write_all(target.library)?;
+        memory.write_all_at(&file.to_ne_bytes(), at + PATH_AT as u64 - 8)?;
+        memory.write_all_at(format!("/proc/self/fd/{file}").as_bytes(), at + PATH_AT as u64)?;
+    }
+    let arguments = [thread.spare_word(), 0, loaded.map_or(at, |entry| entry.start), at];
+    thread
+        .call(pthread_create, &arguments, &[libc::SYS_clone, libc::SYS_clone3], gives_up)
+        .context("it could not start a thread")?;
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! What the interceptor is told of the config.
+
+use gputap_config::{Capture, PauseCalls, Trace};
+use gputap_core::Run;
+use gputap_ring::{Settings, Ticks};
+
+pub(super) fn of(capture: &Capture, run: &Run, attached: bool) -> Settings {
+    let has = |kind| capture.trace.contains(&kind);
+    let reads_hardware = !capture.pmc.is_empty() || capture.pc_sampling || capture.timer_counters;
+    Settings {
+        socket: format!("gputap/{}/{}", std::process::id(), run.id()),
+        uid: rustix::process::geteuid().as_raw(),
+        lane_words: (capture.ring_size.0 as usize).next_power_of_two() / 8,
+        lossless: capture.lossless,
+        flush_ms: capture.flush_every.0.as_millis() as u64,
+        gpu: reads_hardware || capture.trace.iter().any(|&kind| kind != Trace::Marker),
+        // A counter's row is made of its kernel's.
+        kernels: has(Trace::Kernel) || !capture.pmc.is_empty(),
+        copies: has(Trace::Copy),
+        allocations: has(Trace::Allocation),
+        markers: has(Trace::Marker),
+        api: has(Trace::Api),
+        starts_paused: capture.selected_regions,
+        obeys_pauses: capture.pause_calls != PauseCalls::Ignore && capture.collection_period.is_empty(),
+        nests_pauses: capture.pause_calls == PauseCalls::Nest,
+        ticks: Ticks::best(),
+        step_marker: capture.step_marker.clone(),
+        attached,
+        counters: capture.pmc.iter().map(|name| name.0.as_str()).collect::<Vec<_>>().join(" "),
+        kernel_include: capture.kernel_include.0.clone(),
+        kernel_exclude: capture.kernel_exclude.0.clone(),
+        kernel_iterations: capture.kernel_iterations.to_string(),
+        timer_counters: capture.timer_counters,
+        pc_sampling: capture.pc_sampling,
+        pc_method: capture.pc_sampling_method.map_or("", |method| method.word()).to_owned(),
+        pc_unit: capture.pc_sampling_unit.map_or("", |unit| unit.word()).to_owned(),
+        pc_interval: capture.pc_sampling_interval.map_or(0, |interval| interval.get().into()),
+    }
+}
