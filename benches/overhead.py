@@ -40,12 +40,12 @@ def floor(scratch: Path, toolkit: Path) -> Contender:
     return Contender(environment={"PROBE": "kernel,launchapi,nvtx,timer", "MS": "1000", **injected})
 
 
-def measure(contender: Contender, steps: int) -> dict[str, Figures]:
-    job = [sys.executable, str(HERE.parent / "workloads/train_gpt.py"), "--steps", str(steps)]
+def measure(contender: Contender, steps: int, shapes: tuple[str, ...] = SHAPES) -> dict[str, Figures]:
+    job = [sys.executable, str(HERE.parent / "workloads/train_gpt.py"), "--steps", str(steps), "--shape", *shapes]
     command = [*contender.before, *job, *contender.after]
     done = subprocess.run(command, env=os.environ | contender.environment, capture_output=True, text=True)
     lines = dict(re.findall(r"^(gpu|launch): (.*)$", done.stdout, re.MULTILINE))
-    if len(lines) != len(SHAPES) or (command[1] == "run" and "Lost nothing" not in done.stderr):
+    if len(lines) != len(shapes) or (command[1] == "run" and "Lost nothing" not in done.stderr):
         sys.exit(f"{' '.join(command)} failed or lost records:\n{done.stdout}{done.stderr}")
     return {shape: {k: float(v) for k, v in re.findall(r"(\w+)=(\S+)", line)} for shape, line in lines.items()}
 

@@ -44,7 +44,13 @@ pub(crate) enum Command {
     /// Replay a bundled recording of a real training job; needs no GPU
     Demo(Box<OutputFlags>),
     /// Leave out what a running job launches from now on
-    Pause(Chosen),
+    Pause {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// Also let go of CUPTI until `resume`, so that torch.profiler in the job can have it
+        #[arg(long)]
+        release: bool,
+    },
     /// Record a running job again
     Resume(Chosen),
     /// Work that gputap has a process of its own do, since it starts a vendor's library

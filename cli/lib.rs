@@ -46,7 +46,9 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Check { file } => commands::check(&file, &registry),
         Command::Doctor => commands::doctor(),
         Command::Demo(output) => commands::demo(&output, &registry),
-        Command::Pause(chosen) => commands::steer(Order::Pause, &chosen),
+        Command::Pause { chosen, release } => {
+            commands::steer(if release { Order::Release } else { Order::Pause }, &chosen)
+        }
         Command::Resume(chosen) => commands::steer(Order::Resume, &chosen),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,6 +1,6 @@
 //! Pausing the capture. What counts is when a kernel was launched, and the stand-in delivers it much later.
 
-use gputap_core::internal::{Allocation, ApiCall, Kernel, Marker, Process};
+use gputap_core::internal::{Allocation, ApiCall, Device, Kernel, Marker, Process};
 
 use crate::support::{Outcome, Running, Scratch};
 
@@ -77,4 +77,28 @@ fn another_terminal_pauses_and_resumes_one_capture_and_not_its_neighbour() {
     assert!(runs.iter_mut().all(|run| run.wait().success()));
     assert_eq!([kernels(&scratch), kernels(&neighbour)], ["bd", "abcd"]);
     assert!(scratch.rows::<Marker>().iter().map(|marker| marker.kind.as_str()).eq(["resume", "pause", "resume"]));
+}
+
+#[test]
+fn another_profiler_is_refused_with_a_word_until_cupti_is_lent_and_gputap_then_takes_it_back() {
+    let scratch = Scratch::new();
+    let script = "cuda another-tool repeat=20 { kernel=a } say=a listen another-tool kernel=X say=lent listen \
+        another-tool=0 say=free listen kernel=b say=b listen another-tool say=kept listen kernel=X";
+    let said = std::fs::File::create(scratch.path("said")).unwrap();
+    let mut run = Running::start(scratch.job("", script).stderr(said));
+    run.expect("refused");
+    for (said, order) in
+        [("a", "pause --release"), ("lent", "pause"), ("free", "resume"), ("b", "pause --release"), ("kept", "resume")]
+    {
+        run.expect(said);
+        Outcome::of(&mut scratch.gputap(&format!("{order} {}", run.pid()))).success();
+        run.go_on();
+    }
+    assert!(run.wait().success());
+    assert_eq!(kernels(&scratch), "a".repeat(20) + "b");
+    assert_eq!(scratch.rows::<Kernel>().iter().filter_map(|kernel| kernel.dispatch_id).max(), Some(21));
+    assert_eq!(scratch.rows::<Device>().len(), 1);
+    let said = std::fs::read_to_string(scratch.path("said")).unwrap();
+    assert_eq!(said.matches("`gputap pause --release`").count(), 1, "{said}");
+    assert!(said.contains("TEARDOWN_CUPTI=1"), "{said}");
 }

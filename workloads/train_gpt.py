@@ -35,7 +35,16 @@ class Block(nn.Module):
         return x + self.mlp(self.norm2(x))
 
 
-def step(model: nn.Module, optimizer: torch.optim.Optimizer, tokens: torch.Tensor) -> float:
+def build() -> tuple[nn.Module, torch.optim.Optimizer]:
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        layers = [Block() for _ in range(LAYERS)]
+        model = nn.Sequential(nn.Embedding(VOCABULARY, WIDTH), *layers, nn.Linear(WIDTH, VOCABULARY))
+    return model, torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+
+
+def step(model: nn.Module, optimizer: torch.optim.Optimizer, tokens: torch.Tensor) -> tuple[float, torch.Tensor]:
+    """Returns its seconds and its loss."""
     start = time.perf_counter()
     with nvtx.range("step"):
         with nvtx.range("forward"), torch.autocast("cuda", torch.bfloat16):
@@ -46,7 +55,7 @@ def step(model: nn.Module, optimizer: torch.optim.Optimizer, tokens: torch.Tenso
             optimizer.step()
             optimizer.zero_grad()
         torch.cuda.synchronize()
-    return time.perf_counter() - start
+    return time.perf_counter() - start, loss.detach()
 
 
 def main() -> None:
@@ -57,11 +66,7 @@ def main() -> None:
     parser.add_argument("--trace", help="where torch.profiler saves its trace")
     args = parser.parse_args()
 
-    torch.manual_seed(0)
-    with torch.device("cuda"):
-        layers = [Block() for _ in range(LAYERS)]
-        model = nn.Sequential(nn.Embedding(VOCABULARY, WIDTH), *layers, nn.Linear(WIDTH, VOCABULARY))
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    model, optimizer = build()
     for shape in args.shape:
         tokens = torch.randint(VOCABULARY, SHAPES[shape], device="cuda")
         for _ in range(WARM_UP_STEPS):
@@ -71,7 +76,7 @@ def main() -> None:
             names = args.torch_profiler.upper().split("+")
             profiler = torch.profiler.profile(activities=[getattr(torch.profiler.ProfilerActivity, n) for n in names])
         with profiler or contextlib.nullcontext():
-            times = [step(model, optimizer, tokens) for _ in range(args.steps)]
+            times = [step(model, optimizer, tokens)[0] for _ in range(args.steps)]
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         print(

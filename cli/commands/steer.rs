@@ -22,7 +22,7 @@ pub(crate) fn steer(order: Order, chosen: &Chosen) -> Result<ExitCode> {
     for capture in captures {
         match capture.tell(order) {
             Ok(()) => {
-                tracing::info!("{} run {}", if order == Order::Pause { "paused" } else { "resumed" }, capture.run)
+                tracing::info!("{} run {}", if order == Order::Resume { "resumed" } else { "paused" }, capture.run)
             }
             Err(error) => {
                 tracing::error!("run {} (pid {}) did not take the order: {error:#}", capture.run, capture.pid);

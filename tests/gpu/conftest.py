@@ -3,8 +3,11 @@
 They need nvcc, PyTorch, pandas, pyarrow, grpcio and opentelemetry-proto.
 """
 
+import functools
+import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pyarrow.parquet
@@ -12,13 +15,33 @@ import pytest
 
 WORKLOADS = Path(__file__).resolve().parents[2] / "workloads"
 
+GPUTAP = os.environ.get("GPUTAP", "gputap")
+
+
+class OnRequest(subprocess.Popen):
+    """workloads/on_request.py, after `before`."""
+
+    def __init__(self, before=(), **options):
+        command = [*before, sys.executable, WORKLOADS / "on_request.py"]
+        super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **options)
+
+    def tell(self, line):
+        print(line, file=self.stdin, flush=True)
+
+    def answer(self):
+        return json.loads(self.stdout.readline())
+
+    def ask(self, line):
+        self.tell(line)
+        return self.answer()
+
 
 class Capture:
     def __init__(self, folder):
         self.folder = folder
 
     def command(self, *job, flags=()):
-        return [os.environ.get("GPUTAP", "gputap"), "run", "-d", self.folder, *flags, "--", *map(str, job)]
+        return [GPUTAP, "run", "-d", self.folder, *flags, "--", *map(str, job)]
 
     def run(self, *job, flags=()):
         subprocess.run(self.command(*job, flags=flags), check=True, timeout=240)
@@ -39,7 +62,17 @@ def workloads():
 
 
 @pytest.fixture(scope="session")
-def multistream(tmp_path_factory):
-    program = tmp_path_factory.mktemp("build") / "multistream"
-    subprocess.run(["nvcc", "-O2", "-arch=native", "-o", program, WORKLOADS / "multistream.cu"], check=True)
-    return program
+def compiled(tmp_path_factory):
+    @functools.cache
+    def compile(name):
+        program = tmp_path_factory.mktemp("build") / name
+        options = ["-O2", "-lineinfo", "-arch=native"]
+        subprocess.run(["nvcc", *options, "-o", program, WORKLOADS / f"{name}.cu"], check=True)
+        return program
+
+    return compile
+
+
+@pytest.fixture(scope="session")
+def multistream(compiled):
+    return compiled("multistream")

@@ -4,14 +4,14 @@ import shutil
 import sqlite3
 import subprocess
 
-GPUTAP = os.environ.get("GPUTAP", "gputap")
-FLAGS = ["--output-format", "rocpd", "json", "--runtime-trace", "--kernel-rename", "--output-config"]
+from conftest import GPUTAP
+
+FLAGS = "--output-format rocpd json --runtime-trace --kernel-rename --output-config --pmc SQ_WAVES".split()
 
 
-def test_a_rocprofv3_command_line_gives_its_files_alone_and_under_mpi(workloads, tmp_path):
+def test_a_rocprofv3_command_line_gives_its_files_alone_and_under_mpi(compiled, tmp_path):
     """With KEEP set, the files are copied there, for `tests/python/conversions_agree.py`."""
-    program = tmp_path / "transpose"
-    subprocess.run(["nvcc", "-O2", "-arch=native", "-o", program, workloads / "transpose.cu"], check=True)
+    program = compiled("transpose")
     run = [GPUTAP, "run", "-d", tmp_path / "%tag%-test", *FLAGS, "-o"]
     subprocess.run([*run, "out", "--", program, "2", "500", "50"], check=True)
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
@@ -24,5 +24,9 @@ def test_a_rocprofv3_command_line_gives_its_files_alone_and_under_mpi(workloads,
         assert [len(records[kind]) for kind in ("kernel_dispatch", "memory_copy", "marker_api")] == [1000, 4, 1022]
         database = sqlite3.connect(folder / f"{name}_results.db")
         assert database.execute("SELECT name, total_calls FROM top_kernels").fetchall() == [("run/iteration", 1000)]
+        values = database.execute("SELECT value, count(*) FROM counters_collection GROUP BY value").fetchall()
+        print(name, values)
+        # The ranks share a GPU, whose counters one of them may hold for good.
+        assert values == [(8192, 1000)] or (name != "out" and values == [])
     if keep := os.environ.get("KEEP"):
         shutil.copytree(folder, keep)

@@ -216,7 +216,14 @@ void standin_allocate_and_free(uint64_t bytes) {
 
 void standin_call(const char* runtime, const char* driver) { CALL(runtime, driver); }
 void standin_drop(int records) { __atomic_fetch_add(&dropped, records, __ATOMIC_RELAXED); }
-void standin_subscribe_another_tool(void) { subscribed = true; }
+static _Thread_local int last_error;
+
+bool standin_another_tool(bool subscribes) {
+  if (subscribes && subscribed) return last_error = ALREADY_SUBSCRIBED, false;
+  return subscribed = subscribes, true;
+}
+
+int cuptiGetLastError(void) { return __atomic_exchange_n(&last_error, 0, __ATOMIC_RELAXED); }
 
 int cuptiGetResultString(int result, const char** text) { return *text = result ? "CUPTI_ERROR" : "CUPTI_SUCCESS", 0; }
 

@@ -31,7 +31,7 @@ static int base_of(const char* name) {
 int cuptiGetDeviceId(void* context, uint32_t* device) { return *device = 0, 0; }
 FUNCTION(ProfilerInitialize, 16) { return initialized = 1, 0; }
 FUNCTION(DeviceGetChipName, 32) { return p[3] = (uintptr_t) "GH100", initialized ? 0 : OUT_OF_ORDER; }
-FUNCTION(ProfilerHostInitialize, 48) { return passes = 1, p[5] = 1, 0; }
+FUNCTION(ProfilerHostInitialize, 48) { return passes = 0, p[5] = 1, 0; }
 FUNCTION(ProfilerHostDeinitialize, 24) { return 0; }
 FUNCTION(ProfilerHostGetBaseMetrics, 48) { return p[4] = (uintptr_t)BASES, p[5] = (uint32_t)p[3] ? 0 : COUNT(BASES), 0; }
 FUNCTION(ProfilerHostGetSubMetrics, 56) { return p[5] = COUNT(ENDINGS), p[6] = (uintptr_t)ENDINGS, 0; }
@@ -40,9 +40,14 @@ FUNCTION(ProfilerHostGetConfigImageSize, 32) { return p[3] = 1, 0; }
 FUNCTION(ProfilerHostGetConfigImage, 40) { return *(char*)p[4] = passes, 0; }
 FUNCTION(ProfilerHostGetNumOfPasses, 40) { return p[4] = *(char*)p[3], 0; }
 
+// Each call starts a pass. A count of bytes that is not a rate takes one more.
 FUNCTION(ProfilerHostConfigAddMetrics, 40) {
-  int base = base_of(*(char**)p[3]);
-  return passes += base == 1, base < 0 ? INVALID : 0;
+  passes++;
+  for (char** name = (char**)p[3]; name < (char**)p[3] + p[4]; name++) {
+    if (base_of(*name) < 0) return INVALID;
+    passes += base_of(*name) == 1 && !strstr(*name, "per_second");
+  }
+  return 0;
 }
 
 // Decoded data is a count, and then a number for each range or sample: a kernel's duration, or the GPU's load.
@@ -84,7 +89,7 @@ static int timing;
 FUNCTION(PmSamplingGetCounterAvailability, 40) { return p[3] = 1, 0; }
 FUNCTION(PmSamplingEnable, 32) { return p[3] = 1, take_counters(); }
 FUNCTION(PmSamplingDisable, 24) { return 0; }
-FUNCTION(PmSamplingSetConfig, 64) { return 0; }
+FUNCTION(PmSamplingSetConfig, 64) { return *(char*)p[4] > 1 ? INVALID : 0; }
 FUNCTION(PmSamplingGetCounterDataSize, 56) { return p[6] = 8 * (1 + (uint32_t)p[5]), 0; }
 FUNCTION(PmSamplingCounterDataImageInitialize, 40) { return *(uint64_t*)p[4] = 0; }
 FUNCTION(PmSamplingStart, 24) { return timing++; }

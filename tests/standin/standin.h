@@ -17,7 +17,8 @@ void standin_allocate_and_free(uint64_t bytes);
 // A call of the runtime, and the call of the driver that it makes.
 void standin_call(const char* runtime, const char* driver);
 void standin_drop(int records);
-void standin_subscribe_another_tool(void);
+// Another profiler subscribes or lets go. Says whether it could.
+bool standin_another_tool(bool subscribes);
 void standin_capture_graph(int kernels);
 void standin_load_module(const char* path);
 // Samples in the module that was loaded last.

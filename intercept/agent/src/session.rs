@@ -21,6 +21,7 @@ pub(crate) struct Session {
     pub(crate) pid: u32,
     /// The id of the last range that any thread may end.
     pub(crate) last_span: AtomicU64,
+    pub(crate) dispatches: AtomicU64,
     taken: [AtomicBool; SEATS],
 }
 
@@ -119,7 +120,15 @@ impl Session {
         gputap_ring::send(socket, &Hello::of_this_process(), file.as_fd()).ok()?;
         let steps = Steps::new(&settings.step_marker)?;
         let taken = [const { AtomicBool::new(false) }; SEATS];
-        Some(Self { settings, segment, steps, pid: std::process::id(), last_span: AtomicU64::new(0), taken })
+        Some(Self {
+            settings,
+            segment,
+            steps,
+            pid: std::process::id(),
+            last_span: 0.into(),
+            dispatches: 0.into(),
+            taken,
+        })
     }
 
     /// Sends what is too large for the ring, and says whether it went.

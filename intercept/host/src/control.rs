@@ -19,6 +19,8 @@ const DONE: &str = "done";
 pub enum Order {
     /// Leave out what is launched from now on.
     Pause,
+    /// Likewise, and leave CUPTI to another profiler.
+    Release,
     /// Record again.
     Resume,
 }
@@ -27,6 +29,7 @@ impl Order {
     fn word(self) -> &'static str {
         match self {
             Self::Pause => "pause",
+            Self::Release => "release",
             Self::Resume => "resume",
         }
     }
@@ -57,16 +60,28 @@ impl Server {
         Ok(Self(listener))
     }
 
-    /// Serves one client. It gets its answer once `obey` has returned.
-    pub(crate) fn serve(&self, obey: impl FnOnce(Order)) -> io::Result<()> {
+    /// Takes one client's order.
+    pub(crate) fn accept(&self) -> io::Result<(Order, Client)> {
         let (mut stream, _) = self.0.accept()?;
         let uid = rustix::net::sockopt::socket_peercred(&stream)?.uid;
         if uid != rustix::process::geteuid() && !uid.is_root() {
-            return Ok(());
+            return Err(io::ErrorKind::PermissionDenied.into());
         }
         let word = read_line(&stream, REQUEST_TIMEOUT)?;
-        let order = [Order::Pause, Order::Resume].into_iter().find(|order| order.word() == word);
-        writeln!(stream, "{}", order.map(obey).map_or("it does not know this order", |()| DONE))
+        match [Order::Pause, Order::Release, Order::Resume].into_iter().find(|order| order.word() == word) {
+            Some(order) => Ok((order, Client(stream))),
+            None => writeln!(stream, "it does not know this order").and(Err(io::ErrorKind::InvalidInput.into())),
+        }
+    }
+}
+
+/// One who waits to hear that an order holds.
+pub(crate) struct Client(UnixStream);
+
+impl Client {
+    pub(crate) fn confirm(mut self) {
+        // It may have stopped waiting.
+        let _ = writeln!(self.0, "{DONE}");
     }
 }
 

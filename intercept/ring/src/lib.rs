@@ -14,7 +14,7 @@
 //!
 //! | Part | Words | Holds |
 //! |---|---|---|
-//! | Header | 32 | From gputap: the name epoch, whether the interceptor is to leave, and whether it has stopped reading. From the job: whether it exited in order, and how many seats it has used. From both: whether the capture is resumed |
+//! | Header | 32 | From gputap: the name epoch, whether the interceptor is to leave or to lend CUPTI, and whether it has stopped reading. From the job: whether it exited in order, whether it holds CUPTI, and how many seats it has used. From both: whether the capture is resumed |
 //! | Lane controls | 48 for each of 33 lanes | `head`, `tail` and the drop counters, each on a cache line of its own |
 //! | Seats | 272 for each of 256 | A thread's id and its open ranges |
 //! | Own lanes | `lane_words` for each of 32 | Records of the thread that holds the seat of the same number |
@@ -66,5 +66,5 @@ pub use handover::{Greeting, Parcel, connect, excuse, receive, send, send_parcel
 pub use hello::Hello;
 pub use lane::{Item, Reader, Writer};
 pub use seat::Seat;
-pub use segment::{LANES, SEATS, Segment};
+pub use segment::{Hold, LANES, SEATS, Segment};
 pub use settings::{ATTACH_PAGE_BYTES, ATTACH_SETTINGS_AT, CUPTI_VARIABLE, SETTINGS_VARIABLE, Settings};

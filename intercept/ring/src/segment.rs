@@ -26,13 +26,26 @@ const NAME_EPOCH: usize = 0;
 const CLOSED: usize = 1;
 const RESUMED: usize = 2;
 const LEAVE: usize = 3;
+const LEND: usize = 4;
 const EXITED: usize = LINE;
 const SEATS_USED: usize = LINE + 1;
+const HOLD: usize = LINE + 2;
 const CONTROLS: usize = 2 * LINE;
 const CONTROL_WORDS: usize = 3 * LINE;
 const FIRST_SEAT: usize = CONTROLS + (LANES + 1) * CONTROL_WORDS;
 const DATA: usize = FIRST_SEAT + SEATS * SEAT_WORDS;
 const _: () = assert!(Kind::ALL.len() <= LINE);
+
+/// What the interceptor has of a vendor's library that serves one profiler at a time.
+#[derive(Clone, Copy)]
+pub enum Hold {
+    /// It has no use for it, or cannot get it.
+    None,
+    /// It has it.
+    Held,
+    /// It has let go of it, as gputap asked.
+    Lent,
+}
 
 /// A memfd of a size that can never change.
 pub(crate) fn memory_file(bytes: usize) -> io::Result<OwnedFd> {
@@ -174,6 +187,26 @@ impl Segment {
     /// Tells it to. It answers with [`Self::set_exited`].
     pub fn dismiss(&self) {
         self.words[LEAVE].store(1, Relaxed);
+    }
+
+    /// Whether the interceptor is to leave the vendor's library to another profiler for now.
+    pub fn must_lend(&self) -> bool {
+        self.words[LEND].load(Relaxed) != 0
+    }
+
+    /// Tells it to, or to take it back.
+    pub fn lend(&self, lend: bool) {
+        self.words[LEND].store(lend.into(), Relaxed);
+    }
+
+    /// The interceptor's answer.
+    pub fn set_hold(&self, hold: Hold) {
+        self.words[HOLD].store(hold as u64, Relaxed);
+    }
+
+    /// Whether that answer is still to come.
+    pub fn is_changing_hold(&self) -> bool {
+        self.words[HOLD].load(Relaxed) == if self.must_lend() { Hold::Held } else { Hold::Lent } as u64
     }
 
     /// How many of the calls that resume the capture stand. With none, it is paused.

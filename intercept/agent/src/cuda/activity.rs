@@ -1,6 +1,8 @@
 //! CUPTI's activity records, rewritten as ours.
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use gputap_ring::record::{self, Direction, Kind, Transfer};
@@ -19,7 +21,7 @@ const REMEMBERED: usize = 1 << 15;
 pub(super) struct Delivery {
     pub(super) outlet: Outlet,
     lossless: bool,
-    dispatches: u64,
+    dispatches: &'static AtomicU64,
     /// While counters are read, CUPTI gives a kernel more than one record.
     counted: Option<[HashSet<u32>; 2]>,
 }
@@ -34,7 +36,7 @@ impl Delivery {
         Self {
             outlet,
             lossless,
-            dispatches: 0,
+            dispatches: &session.dispatches,
             counted: (!session.settings.counters.is_empty()).then(Default::default),
         }
     }
@@ -109,7 +111,6 @@ impl Delivery {
             }
             token = correlation;
         }
-        self.dispatches += 1;
         let blocks = [kernel.grid_x, kernel.grid_y, kernel.grid_z];
         let block = [kernel.block_x, kernel.block_y, kernel.block_z];
         let record = record::Kernel {
@@ -118,7 +119,7 @@ impl Delivery {
             end: kernel.end,
             correlation,
             token,
-            dispatch: self.dispatches,
+            dispatch: self.dispatches.fetch_add(1, Relaxed) + 1,
             grid: std::array::from_fn(|axis| u64::from(blocks[axis]) * u64::from(block[axis])),
             block: block.map(|threads| threads as u16),
             registers: kernel.registers,

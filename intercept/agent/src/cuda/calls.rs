@@ -7,9 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use gputap_ring::record::{Call, DRIVER, Kind, LAUNCH};
 
 use super::abi::{CallbackData, DRIVER_API, ENTER, RESOURCE, SUCCESS};
-use super::hardware::Hardware;
 use crate::name::Name;
 use crate::thread::{self, Thread};
+
+const RIVAL_REFUSED: &str = "another profiler in the job, such as torch.profiler, gets no GPU events, since CUPTI serves \
+    one at a time. Run `gputap pause --release` before it first starts";
 
 /// What a function of the runtime or the driver means to us.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -73,14 +75,15 @@ pub(crate) struct OpenCalls {
     depth: usize,
     /// The function that was called last, by its domain and id. The next call is most often of the same.
     last: ((u32, u32), Name<'static>, Role),
+    count: u8,
 }
 
 /// # Safety
 /// CUPTI calls it, for the domains of API calls and of resources.
-pub(super) unsafe extern "C" fn on_call(hardware: *mut c_void, domain: u32, id: u32, data: *const CallbackData) {
-    // SAFETY: CUPTI's contract. What it passes back is null or leaked.
+pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *const CallbackData) {
+    // SAFETY: CUPTI's contract.
     unsafe {
-        let hardware = hardware.cast::<Hardware>().as_ref::<'static>().filter(|_| super::tracer().is_some());
+        let hardware = super::tracer().and_then(|tracer| tracer.hardware);
         if domain == RESOURCE {
             return crate::guard(|| hardware.into_iter().for_each(|it| it.on_resource(id, &*data.cast())));
         }
@@ -125,6 +128,10 @@ unsafe fn exit(thread: &mut Thread, domain: u32, id: u32, data: &CallbackData) {
         calls.last = ((domain, id), name, Role::of(name.bytes));
     }
     let (_, name, role) = calls.last;
+    calls.count = calls.count.wrapping_add(1);
+    if calls.count % 16 == 1 && super::rival_was_refused() {
+        thread.outlet.notice(RIVAL_REFUSED);
+    }
     match role {
         Role::ProfilerStart => thread.steer(true, b"cudaProfilerStart"),
         Role::ProfilerStop => thread.steer(false, b"cudaProfilerStop"),

@@ -15,6 +15,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::{Duration, Instant};
 
+use gputap_ring::Hold;
+
 use crate::lock;
 use crate::name::Name;
 use crate::outlet::Outlet;
@@ -33,6 +35,9 @@ const LAUNCHING_THREADS: usize = 2;
 const GLANCE: Duration = Duration::from_millis(50);
 /// How long the work that is still on the GPU gets to finish, when gputap leaves.
 const LAST_WORK: Duration = Duration::from_millis(200);
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+const HELD: &str = "another profiler in the job holds CUPTI, which serves one at a time. torch.profiler keeps it after \
+    it has stopped, unless the job has TEARDOWN_CUPTI=1";
 
 struct Tracer {
     cupti: Cupti,
@@ -70,24 +75,50 @@ extern "C" fn InitializeInjection() -> i32 {
     1
 }
 
+/// Whether this thread has tried to subscribe to CUPTI since the last look. CUPTI keeps each thread's last error.
+fn rival_was_refused() -> bool {
+    // SAFETY: it takes nothing.
+    tracer().is_some_and(|tracer| unsafe { (tracer.cupti.last_error)() } == ALREADY_SUBSCRIBED)
+}
+
 /// Starts tracing, or else has the user told why not.
 pub(crate) fn start_or_tell(session: &'static Session) -> bool {
-    start(session)
+    let is_lent = session.segment.must_lend();
+    if is_lent { crate::spawn_without_signals(move || take_back(session)) } else { start(session) }
         .map_err(|cause| Outlet::new(session, None, 0).notice(&format!("GPU work is not recorded: {cause}")))
         .is_ok()
+}
+
+/// Waits until CUPTI is ours again. A profiler that had it meanwhile may keep it for long, or for good.
+fn take_back(session: &'static Session) {
+    let (segment, mut tried) = (&session.segment, None::<Instant>);
+    while !segment.is_closed() && !segment.must_leave() {
+        if segment.must_lend() {
+            segment.set_hold(Hold::Lent);
+            tried = None;
+        } else if tried.is_none_or(|when| when.elapsed() > ASK_AGAIN_AFTER) {
+            let Err(cause) = start(session) else { return };
+            if tried.replace(Instant::now()).is_none() {
+                Outlet::new(session, None, 0).lost(&format!("GPU work is not recorded for now: {cause}"), 1);
+            }
+            segment.set_hold(Hold::None);
+        }
+        std::thread::sleep(GLANCE);
+        session.check_reader();
+    }
+    segment.set_exited();
 }
 
 fn start(session: &'static Session) -> Result<(), String> {
     tracer().into_iter().for_each(|last| last.stop(Duration::ZERO));
     let (cupti, mut subscriber) = (Cupti::load()?, 0);
-    let hardware = Hardware::new(&cupti, session);
-    let passed_back = hardware.map_or(null_mut(), |hardware| std::ptr::from_ref(hardware).cast_mut().cast());
     // SAFETY: the callback is never unloaded.
-    match unsafe { (cupti.subscribe)(&mut subscriber, calls::on_call, passed_back) } {
+    match unsafe { (cupti.subscribe)(&mut subscriber, calls::on_call, null_mut()) } {
         // Going on would take the other tool's buffers from it.
-        ALREADY_SUBSCRIBED => return Err("another profiler in the job holds CUPTI, which serves one at a time".into()),
+        ALREADY_SUBSCRIBED => return Err(HELD.into()),
         result => cupti.check("to subscribe", result)?,
     }
+    let hardware = Hardware::new(&cupti, session);
     let (delivery, running) = (Mutex::new(Delivery::new(session)), Mutex::new(true));
     let tracer: &Tracer = Box::leak(Box::new(Tracer { cupti, session, subscriber, hardware, delivery, running }));
     TRACER.store(std::ptr::from_ref(tracer).cast_mut(), Release);
@@ -97,6 +128,7 @@ fn start(session: &'static Session) -> Result<(), String> {
         .and_then(|()| tracer.enable_activities())
         .and_then(|()| crate::spawn_without_signals(|| tracer.flush_on_a_timer()));
     started.inspect_err(|_| tracer.stop(Duration::ZERO))?;
+    session.segment.set_hold(Hold::Held);
     static HOOK: Once = Once::new();
     // SAFETY: the handler is never unloaded. It runs before those that the driver has registered so far.
     HOOK.call_once(|| _ = unsafe { libc::atexit(at_exit) });
@@ -171,9 +203,10 @@ impl Tracer {
         self.session.segment.populate(LAUNCHING_THREADS);
         let period = Duration::from_millis(self.session.settings.flush_ms);
         let segment = &self.session.segment;
-        while !segment.is_closed() && !segment.must_leave() {
+        let is_wanted = || !segment.must_leave() && !segment.must_lend();
+        while !segment.is_closed() && is_wanted() {
             let (start, lent) = (Instant::now(), buffers::lent());
-            while start.elapsed() < period && buffers::lent() - lent < buffers::FLUSH_AFTER && !segment.must_leave() {
+            while start.elapsed() < period && buffers::lent() - lent < buffers::FLUSH_AFTER && is_wanted() {
                 std::thread::sleep(period.min(GLANCE));
                 self.hardware.into_iter().for_each(Hardware::poll);
             }
@@ -191,7 +224,7 @@ impl Tracer {
             }
         }
         self.stop(if segment.is_closed() { Duration::ZERO } else { LAST_WORK });
-        segment.set_exited();
+        take_back(self.session);
     }
 }
 

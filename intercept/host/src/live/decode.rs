@@ -163,8 +163,11 @@ impl Decoder {
             }
             Record::Device(device) => {
                 let row = rows::device(&device, names);
-                self.gpus.name(device.device, row.uuid.clone().unwrap_or_default());
-                intake.push(&self.origin, &row);
+                // CUPTI names them again when it is taken back.
+                if self.gpus.uuid(device.device).is_none() {
+                    self.gpus.name(device.device, row.uuid.clone().unwrap_or_default());
+                    intake.push(&self.origin, &row);
+                }
             }
             Record::ThreadName(thread) => {
                 intake.push(&self.origin, &Thread { name: names.get(thread.name), tid: thread.tid as i64 })

@@ -29,7 +29,7 @@ use gputap_ring::{Parcel, Settings};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Resource, Rlimit};
 
-use crate::control::{Order, Server};
+use crate::control::{Client, Order, Server};
 use armnn::ArmNn;
 pub use armnn::{ARMNN_ADVICE, check_armnn};
 use decode::Shared;
@@ -104,6 +104,7 @@ pub struct Live {
     control: Server,
     /// The last order from another terminal.
     order: Option<Order>,
+    client: Option<Client>,
     /// Whether the last mark that the processes were given is that of a pause.
     marked_paused: bool,
     readings: Option<Readings>,
@@ -127,6 +128,7 @@ impl Live {
                 .context("cannot make a socket for the job to connect to")?,
             control: Server::bind(run).context("cannot make a socket for `gputap pause` to connect to")?,
             order: None,
+            client: None,
             marked_paused: false,
             readings: capture.device_readings.then(|| Readings::start(capture.read_every.0)).transpose()?,
             own: run.origin().clone(),
@@ -203,6 +205,7 @@ impl Live {
         }
         self.seen.processes += 1;
         let mut process = Process::new(arrival, &self.own, self.seen.processes, self.settings.starts_paused);
+        process.segment.lend(self.order == Some(Order::Release));
         if self.order == Some(Order::Resume) {
             process.resume();
         }
@@ -228,16 +231,19 @@ impl Live {
     /// Only between sweeps, so that no record from after an order is judged without it.
     fn steer(&mut self, ordered: bool, intake: &mut Intake) {
         let mut woken = false;
-        let obey = |order| {
-            self.order = Some(order);
-            self.shared.outside.switch.set(order == Order::Pause, unix_now_ns());
+        let taken = ordered.then(|| self.control.accept());
+        if let Some(Ok((order, client))) = taken {
+            // A plain pause does not take back what was lent.
+            self.order = self.order.filter(|&last| last == Order::Release && order == Order::Pause).or(Some(order));
+            self.client = Some(client);
             woken = order == Order::Resume;
+            self.shared.outside.switch.set(!woken, unix_now_ns());
+            self.processes.iter().for_each(|process| process.segment.lend(self.order == Some(Order::Release)));
             self.processes.iter_mut().filter(|_| woken).for_each(Process::resume);
             self.armnn.iter_mut().filter(|_| woken).for_each(|armnn| armnn.switch.set(false, unix_now_ns()));
-        };
-        if ordered && let Err(error) = self.control.serve(obey) {
-            tracing::debug!("an order was not served: {error}");
         }
+        let holds = |_: &mut Client| !self.processes.iter().any(|process| process.segment.is_changing_hold());
+        self.client.take_if(holds).into_iter().for_each(Client::confirm);
         let paused = self.shared.outside.paused_at(unix_now_ns());
         if std::mem::replace(&mut self.marked_paused, paused) != paused || (woken && !paused) {
             self.processes.iter().for_each(|process| process.mark(paused, intake));

@@ -87,11 +87,13 @@ impl Metrics {
                 call!(profiler, TimerAvailability { device, bytes: image.len(), image: image.as_mut_ptr() })?;
             }
             let host = Host::new(profiler, purpose, chip, availability.as_deref())?;
-            for name in &names {
-                let unknown =
-                    |_| format!("{chip:?} has no counter {:?}; `gputap run -L` lists them", CStr::from_ptr(*name));
-                call!(profiler, AddMetrics { host: host.1, names: name, count: 1 }).map_err(unknown)?;
-            }
+            let add =
+                |names: &[_]| call!(profiler, AddMetrics { host: host.1, names: names.as_ptr(), count: names.len() });
+            // All at once, since each call starts a pass of its own.
+            add(&names).map_err(|cause| match owned.iter().find(|name| add(&[name.as_ptr()]).is_err()) {
+                Some(name) => format!("{chip:?} has no counter {name:?}; `gputap run -L` lists them"),
+                None => cause,
+            })?;
             let mut config = vec![0; call!(profiler, ConfigSize { host: host.1 })?.bytes];
             call!(profiler, Config { host: host.1, bytes: config.len(), config: config.as_mut_ptr() })?;
             let passes = call!(profiler, Passes { bytes: config.len(), config: config.as_mut_ptr() })?.passes;

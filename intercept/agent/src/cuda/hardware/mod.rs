@@ -200,8 +200,7 @@ impl Hardware {
     /// # Safety
     /// CUPTI has just called back with this, for a function of the driver's.
     pub(super) unsafe fn before_call(&'static self, call: &CallbackData) {
-        let settings = &self.session.settings;
-        if settings.counters.is_empty() && (!settings.attached || self.last_context.load(Relaxed) == call.context) {
+        if self.session.settings.counters.is_empty() && self.last_context.load(Relaxed) == call.context {
             return;
         }
         // SAFETY: the name is a static string.

@@ -17,7 +17,8 @@ const READINGS: [(&str, &str, f64); 4] = [
     ("memory_read_bytes_per_second", "dram__bytes_read.sum.per_second", 1.0),
     ("memory_write_bytes_per_second", "dram__bytes_write.sum.per_second", 1.0),
 ];
-const INTERVAL_NS: u64 = 1_000_000;
+/// About a millisecond. An A100 cannot count the interval in time.
+const INTERVAL_CYCLES: u64 = 2_000_000;
 /// A reading is the mean of the samples of this long.
 const READ_EVERY: Duration = Duration::from_millis(250);
 const SAMPLES: u32 = 1000;
@@ -41,7 +42,7 @@ impl Timer {
             let mut timer = Self { profiler, object, device, metrics, data: Vec::new(), read: Instant::now() };
             let Metrics { config, names, .. } = &timer.metrics;
             let (config_bytes, config, count, names) = (config.len(), config.as_ptr(), names.len(), names.as_ptr());
-            let (buffer_bytes, interval, trigger) = (HARDWARE_BUFFER_BYTES, INTERVAL_NS, BY_GPU_TIME);
+            let (buffer_bytes, interval, trigger) = (HARDWARE_BUFFER_BYTES, INTERVAL_CYCLES, BY_CYCLES);
             call!(profiler, TimerConfigure { object, config_bytes, config, buffer_bytes, interval, trigger })?;
             timer.data.resize(call!(profiler, TimerDataSize { object, names, count, samples: SAMPLES })?.bytes, 0);
             call!(profiler, TimerStart { object })?;
