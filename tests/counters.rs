@@ -35,8 +35,8 @@ pub(crate) fn assert_each_dispatch_is_counted(scratch: &Scratch, stem: &str, cou
 
 #[test]
 fn a_rocprofv3_test_of_counters_under_queue_pressure_passes() {
-    let scratch = Scratch::new();
-    let flags = "--pmc SQ_WAVES -d gputap-out -o queue_overflow --output-format csv json parquet";
+    let scratch = Scratch::with_config("capture.drain_timeout = '5m'");
+    let flags = "-c c.toml --pmc SQ_WAVES -d gputap-out -o queue_overflow --output-format csv json parquet";
     scratch.run(flags, "cuda repeat=100 { stream repeat=100 { kernel=k } }").says("Lost nothing");
     assert_each_dispatch_is_counted(&scratch, "gputap-out/queue_overflow", 10_000);
     assert_eq!(scratch.rows::<Kernel>().len(), 10_000);

@@ -118,7 +118,7 @@ static void* perform(void* words) {
     else if (IS("duration")) standin_duration = number;
     else if (IS("correlation")) standin_correlation = number;
     else if (IS("drop")) standin_drop(number);
-    else if (IS("another-tool")) standin_another_tool(*text != '0') || dprintf(1, "refused\n");
+    else if (IS("another-tool")) dprintf(1, "%s", standin_another_tool(*text != '0') ? "" : "refused\n");
     else if (IS("sleep")) usleep(number * 1000);
     else if (IS("say")) dprintf(1, "%s\n", text);
     else if (IS("listen")) for (char byte = 0; byte != '\n' && read(0, &byte, 1);) continue;

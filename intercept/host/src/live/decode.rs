@@ -22,6 +22,8 @@ use super::spans::{Spans, Started};
 
 /// Work can be delivered before the call that launched it has returned. It waits this long for its launch.
 const ORPHAN_PATIENCE: Duration = Duration::from_millis(500);
+/// The most that one sweep adds to that wait. While gputap is held up, so is a lossless job that has a launch to write.
+const SWEEP: Duration = Duration::from_millis(20);
 const MAX_ORPHANS: usize = 16_384;
 const MAX_NOTICES: usize = 20;
 
@@ -82,7 +84,10 @@ pub(super) struct Decoder {
     /// The job's own pauses, for the records that the interceptor cannot stamp.
     pub(super) inside: Switch,
     serial: u64,
-    orphans: VecDeque<(Instant, Orphan)>,
+    /// Each with `waited` as it was when it came.
+    orphans: VecDeque<(Duration, Orphan)>,
+    waited: Duration,
+    swept: Instant,
     newest_joined_ns: i64,
     /// The start of the range that each thread closed last, by its id modulo the length. A thread that is killed
     /// just after it wrote a range still shows that range as open.
@@ -98,6 +103,8 @@ impl Decoder {
             inside: Switch::new(paused),
             serial,
             orphans: VecDeque::new(),
+            waited: Duration::ZERO,
+            swept: Instant::now(),
             newest_joined_ns: 0,
             last_closed: [0; _],
         }
@@ -190,7 +197,7 @@ impl Decoder {
                 if paused || shared.code.has(samples.object as i64) || self.orphans.len() >= MAX_ORPHANS {
                     self.push(&row, paused, intake);
                 } else {
-                    self.orphans.push_back((Instant::now(), Orphan::Samples(row)));
+                    self.orphans.push_back((self.waited, Orphan::Samples(row)));
                 }
             }
             Record::Notice(notice) => {
@@ -235,7 +242,7 @@ impl Decoder {
         match &launch {
             Some(launch) => self.newest_joined_ns = self.newest_joined_ns.max(launch.start_ns),
             None if may_wait && self.orphans.len() < MAX_ORPHANS => {
-                return self.orphans.push_back((Instant::now(), Orphan::Work(work)));
+                return self.orphans.push_back((self.waited, Orphan::Work(work)));
             }
             None => {}
         }
@@ -267,7 +274,9 @@ impl Decoder {
 
     /// Writes the work that has waited long enough for its launch, or all of it, with its launch or without.
     pub(super) fn release_orphans(&mut self, all: bool, shared: &mut Shared, intake: &mut Intake) {
-        while let Some((_, orphan)) = self.orphans.pop_front_if(|(since, _)| all || since.elapsed() > ORPHAN_PATIENCE) {
+        self.waited += std::mem::replace(&mut self.swept, Instant::now()).elapsed().min(SWEEP);
+        let now = self.waited;
+        while let Some((_, orphan)) = self.orphans.pop_front_if(|(since, _)| all || now - *since > ORPHAN_PATIENCE) {
             match orphan {
                 Orphan::Work(work) => self.work(work, false, shared, intake),
                 Orphan::Samples(row) => intake.push(&self.origin, &row),
