@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from subprocess import PIPE
 
 from overhead import Contender, measure
 
@@ -43,20 +44,25 @@ def sampling(run: list[str], rounds: int, steps: int) -> None:
 
 
 def attach(gputap: str, scratch: Path, steps: int) -> None:
+    """Two equal jobs take turns, so that both meet the same temperature and clocks. One is attached to."""
     command = [sys.executable, WORKLOADS / "on_request.py"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
+    ours, other = (subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) for _ in range(2))
 
-        def train(count: int, meanwhile: list[str]) -> float:
-            assert job.stdout
-            print("train", count, file=job.stdin, flush=True)
-            subprocess.run(meanwhile or ["true"], check=True, capture_output=True)
-            return float(json.loads(job.stdout.readline())["step_ms"])
+    def train(job: subprocess.Popen[str], count: int, meanwhile: list[str]) -> float:
+        assert job.stdout
+        print("train", count, file=job.stdin, flush=True)
+        subprocess.run(meanwhile or ["true"], check=True, capture_output=True)
+        return float(json.loads(job.stdout.readline())["step_ms"])
 
-        train(30, [])
-        before = train(steps, [])
+    def ratio(turns: int) -> float:
+        return statistics.mean(train(ours, 10, []) / train(other, 10, []) for _ in range(turns))
+
+    with ours, other:
+        ratio(2)
+        before = ratio(steps // 10)
         for _ in range(3):
-            train(25, [gputap, "attach", str(job.pid), "--duration", "1s", "-d", str(scratch)])
-        print(f"After three attaches: {100 * (train(steps, []) / before - 1):+.1f}% of {before:.1f} ms")
+            train(ours, 25, [gputap, "attach", str(ours.pid), "--duration", "1s", "-d", str(scratch)])
+        print(f"After three attaches: {100 * (ratio(steps // 10) / before - 1):+.1f}%")
 
 
 def main() -> None:

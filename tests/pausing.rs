@@ -80,7 +80,7 @@ fn another_terminal_pauses_and_resumes_one_capture_and_not_its_neighbour() {
 }
 
 #[test]
-fn another_profiler_is_refused_with_a_word_until_cupti_is_lent_and_gputap_then_takes_it_back() {
+fn another_profiler_is_refused_until_cupti_is_lent_and_gputap_then_takes_it_back() {
     let scratch = Scratch::new();
     let script = "cuda another-tool repeat=20 { kernel=a } say=a listen another-tool kernel=X say=lent listen \
         another-tool=0 say=free listen kernel=b say=b listen another-tool say=kept listen kernel=X";
@@ -99,6 +99,5 @@ fn another_profiler_is_refused_with_a_word_until_cupti_is_lent_and_gputap_then_t
     assert_eq!(scratch.rows::<Kernel>().iter().filter_map(|kernel| kernel.dispatch_id).max(), Some(21));
     assert_eq!(scratch.rows::<Device>().len(), 1);
     let said = std::fs::read_to_string(scratch.path("said")).unwrap();
-    assert_eq!(said.matches("`gputap pause --release`").count(), 1, "{said}");
     assert!(said.contains("TEARDOWN_CUPTI=1"), "{said}");
 }

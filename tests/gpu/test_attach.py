@@ -52,9 +52,9 @@ def test_torch_profiler_after_gputap_gets_nothing_and_takes_nothing(capture):
     with OnRequest(capture.command(), stderr=PIPE) as job:
         answers = [job.ask(line) for line in ("train 3", "profile 3", "train 3")]
         said = job.communicate()[1]
-    print(answers, said)
+    assert answers[1]["gpu_events"] == 0
     kernels = capture.table("kernels").groupby("step").size()
-    assert said.count("`gputap pause --release`") == 1
+    assert said.count("CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED") == 1
     assert job.returncode == 0 and len(kernels) == 9 and kernels[1:].nunique() == 1
 
 

@@ -53,6 +53,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void (*subscriber)(void*, uint32_t, uint32_t, const void*);
 static void* passed_back;
 static _Thread_local const char* symbol;
+static _Thread_local bool is_returning;
 static void (*requested)(uint8_t**, size_t*, size_t*);
 static void (*completed)(void*, uint32_t, uint8_t*, size_t, size_t);
 static bool subscribed, kinds[64], callbacks[4][FUNCTIONS];
@@ -104,7 +105,9 @@ static void report(uint32_t domain, uint32_t id, const char* function, uint32_t 
   uint32_t success = 0;
   struct call call = {.site = site, .function = function, .result = site ? &success : NULL, .correlation = correlation};
   call.symbol = symbol, call.context = &lock;
+  is_returning = site;
   if (callbacks[domain][id]) subscriber(passed_back, domain, id, &call);
+  is_returning = false;
 }
 
 static void announce(uint32_t id, const void* details) {
@@ -216,14 +219,10 @@ void standin_allocate_and_free(uint64_t bytes) {
 
 void standin_call(const char* runtime, const char* driver) { CALL(runtime, driver); }
 void standin_drop(int records) { __atomic_fetch_add(&dropped, records, __ATOMIC_RELAXED); }
-static _Thread_local int last_error;
-
 bool standin_another_tool(bool subscribes) {
-  if (subscribes && subscribed) return last_error = ALREADY_SUBSCRIBED, false;
+  if (subscribes && subscribed) return false;
   return subscribed = subscribes, true;
 }
-
-int cuptiGetLastError(void) { return __atomic_exchange_n(&last_error, 0, __ATOMIC_RELAXED); }
 
 int cuptiGetResultString(int result, const char** text) { return *text = result ? "CUPTI_ERROR" : "CUPTI_SUCCESS", 0; }
 
@@ -233,6 +232,11 @@ int cuptiSubscribe(void** handle, void* callback, void* data) {
 }
 
 int cuptiUnsubscribe(void* handle) { return memset(callbacks, 0, sizeof callbacks), subscribed = false; }
+
+int cuptiFinalize(void) {
+  if (!is_returning) abort();  // it belongs at the end of a call
+  return cuptiUnsubscribe(NULL);
+}
 
 int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char** name) {
   if (domain != DRIVER || id == 0 || id >= FUNCTIONS) return INVALID_PARAMETER;

@@ -10,9 +10,6 @@ use super::abi::{CallbackData, DRIVER_API, ENTER, RESOURCE, SUCCESS};
 use crate::name::Name;
 use crate::thread::{self, Thread};
 
-const RIVAL_REFUSED: &str = "another profiler in the job, such as torch.profiler, gets no GPU events, since CUPTI serves \
-    one at a time. Run `gputap pause --release` before it first starts";
-
 /// What a function of the runtime or the driver means to us.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Role {
@@ -75,7 +72,6 @@ pub(crate) struct OpenCalls {
     depth: usize,
     /// The function that was called last, by its domain and id. The next call is most often of the same.
     last: ((u32, u32), Name<'static>, Role),
-    count: u8,
 }
 
 /// # Safety
@@ -94,6 +90,7 @@ pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, da
         } else {
             thread::with(Some(Kind::Call), |thread| exit(thread, domain, id, data));
             crate::guard(|| hardware.into_iter().for_each(|it| it.after_call(data)));
+            super::finalize_if_asked();
         }
     }
 }
@@ -128,16 +125,12 @@ unsafe fn exit(thread: &mut Thread, domain: u32, id: u32, data: &CallbackData) {
         calls.last = ((domain, id), name, Role::of(name.bytes));
     }
     let (_, name, role) = calls.last;
-    calls.count = calls.count.wrapping_add(1);
-    if calls.count % 16 == 1 && super::rival_was_refused() {
-        thread.outlet.notice(RIVAL_REFUSED);
-    }
     match role {
         Role::ProfilerStart => thread.steer(true, b"cudaProfilerStart"),
         Role::ProfilerStop => thread.steer(false, b"cudaProfilerStop"),
         _ => {}
     }
-    if is_inner || (role != Role::Launch && !thread.session.settings.api) {
+    if is_inner || super::MUST_FINALIZE.load(Relaxed) || (role != Role::Launch && !thread.session.settings.api) {
         return;
     }
     // SAFETY: every launch function returns a 32-bit status.

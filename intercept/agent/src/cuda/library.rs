@@ -35,7 +35,7 @@ type BufferCompleted = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, us
 
 functions! {
     result_string = c"cuptiGetResultString"(u32, *mut *const c_char);
-    last_error = c"cuptiGetLastError"();
+    finalize = c"cuptiFinalize"();
     subscribe = c"cuptiSubscribe"(*mut usize, Callback, *mut c_void);
     unsubscribe = c"cuptiUnsubscribe"(usize);
     callback_name = c"cuptiGetCallbackName"(u32, u32, *mut *const c_char);

@@ -35,6 +35,8 @@ const LAUNCHING_THREADS: usize = 2;
 const GLANCE: Duration = Duration::from_millis(50);
 /// How long the work that is still on the GPU gets to finish, when gputap leaves.
 const LAST_WORK: Duration = Duration::from_millis(200);
+/// How long it then waits for a launch.
+const NEXT_LAUNCH: Duration = Duration::from_secs(1);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const HELD: &str = "another profiler in the job holds CUPTI, which serves one at a time. torch.profiler keeps it after \
     it has stopped, unless the job has TEARDOWN_CUPTI=1";
@@ -53,6 +55,10 @@ struct Tracer {
 static TRACER: AtomicPtr<Tracer> = AtomicPtr::new(null_mut());
 /// Whether the last flush has been made. Later exit handlers can still launch work, which then never arrives.
 static EXITED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the next API call that returns is to take CUPTI out of the driver, and whether one has.
+static MUST_FINALIZE: AtomicBool = AtomicBool::new(false);
+static FINALIZED: AtomicBool = AtomicBool::new(false);
 
 fn tracer() -> Option<&'static Tracer> {
     // SAFETY: the pointer is null or a leaked box.
@@ -75,10 +81,27 @@ extern "C" fn InitializeInjection() -> i32 {
     1
 }
 
-/// Whether this thread has tried to subscribe to CUPTI since the last look. CUPTI keeps each thread's last error.
-fn rival_was_refused() -> bool {
-    // SAFETY: it takes nothing.
-    tracer().is_some_and(|tracer| unsafe { (tracer.cupti.last_error)() } == ALREADY_SUBSCRIBED)
+/// Only the end of an API call is a safe place for this.
+#[inline]
+fn finalize_if_asked() {
+    if let Some(tracer) = tracer().filter(|_| MUST_FINALIZE.load(Relaxed) && MUST_FINALIZE.swap(false, Acquire)) {
+        // SAFETY: CUPTI's documentation asks for it here. It has been flushed, and no thread of ours calls it any more.
+        unsafe { (tracer.cupti.finalize)() };
+        FINALIZED.store(true, Release);
+    }
+}
+
+/// Has the job's next launch finalize CUPTI, and says whether one came. An idle CUPTI still costs each launch.
+fn finalize() -> bool {
+    let asked = Instant::now();
+    MUST_FINALIZE.store(true, Release);
+    while !FINALIZED.swap(false, Acquire) {
+        if asked.elapsed() > NEXT_LAUNCH && MUST_FINALIZE.swap(false, Relaxed) {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    true
 }
 
 /// Starts tracing, or else has the user told why not.
@@ -190,8 +213,10 @@ impl Tracer {
         unsafe {
             self.activities().for_each(|kind| _ = (self.cupti.disable)(kind));
             std::thread::sleep(patience);
-            (self.cupti.unsubscribe)(self.subscriber);
             (self.cupti.flush)(FLUSH_FORCED);
+            if !(self.session.segment.must_leave() && finalize()) {
+                (self.cupti.unsubscribe)(self.subscriber);
+            }
         }
         buffers::free_spares();
     }

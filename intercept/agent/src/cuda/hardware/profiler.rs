@@ -28,10 +28,8 @@ pub(super) use call;
 
 impl Profiler {
     pub(super) fn load(cupti: &Cupti) -> Result<&'static Self, String> {
-        // CUPTI loads these by their bare names, and in a wheel nothing leads the loader to them.
-        for name in ["libnvperf_host.so", "libnvperf_target.so"] {
-            file_of(cupti.subscribe as *const c_void).map(|cupti| Library::open(cupti.with_file_name(name), 0));
-        }
+        // CUPTI loads it by its bare name, and in a wheel nothing leads the loader to it. It takes 110 MB.
+        file_of(cupti.subscribe as *const c_void).map(|it| Library::open(it.with_file_name("libnvperf_host.so"), 0));
         // SAFETY: these are the functions' types in CUPTI's headers.
         let load = || unsafe {
             let functions = SYMBOLS.iter().map(|symbol| cupti.library.function(symbol)).collect::<Option<_>>()?;

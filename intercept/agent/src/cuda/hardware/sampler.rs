@@ -13,8 +13,8 @@ use crate::outlet::Outlet;
 
 /// Each multiprocessor is sampled every 2 to the power of this many cycles.
 const USUAL_PERIOD: u32 = 18;
-/// CUPTI's default is 512 MB of the job's GPU memory.
-const HARDWARE_BUFFER_BYTES: u64 = 32 << 20;
+/// At that period. CUPTI's default is 512 MB of the job's memory.
+const HARDWARE_BUFFER_BYTES: u64 = 4 << 20;
 const PCS: usize = 5000;
 const READ_EVERY: Duration = Duration::from_millis(500);
 const STALL_NAME_BYTES: usize = 128;
@@ -87,7 +87,7 @@ impl Sampler {
                 (PC_MODE, CONTINUOUS.into()),
                 (PC_DATA_BUFFER, &raw mut *buffers[0].header as u64),
                 (PC_PERIOD, period.into()),
-                (PC_HARDWARE_BUFFER, HARDWARE_BUFFER_BYTES),
+                (PC_HARDWARE_BUFFER, HARDWARE_BUFFER_BYTES << USUAL_PERIOD.saturating_sub(period).min(7)),
             ];
             let mut attributes = values.map(|(kind, value)| PcAttribute { kind, status: 0, value: [value, 0, 0] });
             call!(profiler, PcConfigure { context, count: attributes.len(), attributes: attributes.as_mut_ptr() })?;

@@ -22,7 +22,7 @@ const INTERVAL_CYCLES: u64 = 2_000_000;
 /// A reading is the mean of the samples of this long.
 const READ_EVERY: Duration = Duration::from_millis(250);
 const SAMPLES: u32 = 1000;
-const HARDWARE_BUFFER_BYTES: usize = 64 << 20;
+const HARDWARE_BUFFER_BYTES: usize = 32 << 20;
 
 pub(super) struct Timer {
     profiler: &'static Profiler,
