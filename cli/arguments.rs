@@ -5,8 +5,8 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, PossibleValuesParser};
-use clap::{ArgAction, Args, Parser, Subcommand};
-use gputap_config::{CounterName, JobId, LightPattern, PcMethod, PcUnit, Period};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use gputap_config::{Bytes, CounterName, JobId, LightPattern, PcMethod, PcUnit, Period};
 use gputap_formats::Format;
 
 use crate::cut::{Numbers, Time};
@@ -40,7 +40,14 @@ pub(crate) enum Command {
         file: PathBuf,
     },
     /// Say what this machine can capture
-    Doctor,
+    Doctor {
+        /// Also capture a job with known answers on the first GPU, and check each feature
+        #[arg(long)]
+        self_test: bool,
+        /// With this config
+        #[arg(short, long, value_name = "FILE", requires = "self_test")]
+        config: Option<PathBuf>,
+    },
     /// Replay a bundled recording of a real training job; needs no GPU
     Demo(Box<OutputFlags>),
     /// Leave out what a running job launches from now on
@@ -62,6 +69,29 @@ pub(crate) enum Command {
 pub(crate) enum Helper {
     /// Lists the counters
     Counters { wanted: Vec<String> },
+    /// Decodes one dispatch's thread trace
+    Decode {
+        #[arg(long)]
+        into: PathBuf,
+        #[arg(long)]
+        library_path: Vec<PathBuf>,
+        streams: Vec<PathBuf>,
+    },
+    /// Has rocprofiler-sdk attach to a process
+    Visit { attacher: PathBuf, pid: i32 },
+    /// Is the self-test's job
+    Workload { part: Part },
+}
+
+/// What the self-test's job does.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Part {
+    /// A known number of each thing
+    Counted,
+    /// Long kernels for a while
+    Busy,
+    /// Those until its input ends
+    Endless,
 }
 
 /// Which of this user's captures on this host. With no choice, all must be of one job.
@@ -126,6 +156,37 @@ pub(crate) struct CaptureFlags {
     pub(crate) control: ControlFlags,
     #[command(flatten)]
     pub(crate) hardware: HardwareFlags,
+    #[command(flatten)]
+    pub(crate) att: AttFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Thread trace (AMD)")]
+pub(crate) struct AttFlags {
+    /// Trace each instruction of each kernel's first launch, or of those that the --kernel-* flags choose
+    #[arg(long, visible_alias = "advanced-thread-trace")]
+    pub(crate) att: bool,
+    /// Look for AMD's decoder in these folders first
+    #[arg(long, value_name = "DIR", num_args = 1..)]
+    pub(crate) att_library_path: Vec<PathBuf>,
+    /// The compute unit to trace [default: 1]
+    #[arg(long, value_name = "N", value_parser = number::<u8>)]
+    pub(crate) att_target_cu: Option<u8>,
+    /// The shader engines to trace it in [default: 0x1]
+    #[arg(long, value_name = "MASK", value_parser = number::<u32>)]
+    pub(crate) att_shader_engine_mask: Option<u32>,
+    /// Its SIMDs: a mask on gfx9, and one's number on later GPUs [default: 0xf]
+    #[arg(long, value_name = "MASK", value_parser = number::<u8>)]
+    pub(crate) att_simd_select: Option<u8>,
+    /// The room for one dispatch's trace [default: 256 MiB]
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| number(text).map(Bytes).or_else(|_| text.parse()))]
+    pub(crate) att_buffer_size: Option<Bytes>,
+}
+
+/// In decimal, or after `0x` in hexadecimal.
+fn number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+    let number = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
+    number.map_err(|cause| cause.to_string())?.try_into().map_err(|_| "it is too large".to_owned())
 }
 
 #[derive(Args)]
@@ -183,9 +244,13 @@ pub(crate) struct ControlFlags {
 
 #[derive(Args)]
 pub(crate) struct ConvertFlags {
-    /// rocpd databases, rocprofv3's CSV or JSON, torch.profiler traces, Arm NN captures, gputap's own output, or folders of them
+    /// rocpd databases, rocprofv3's CSV, JSON or thread traces, torch.profiler traces, Arm NN captures, gputap's own
+    /// output, or folders of them
     #[arg(short, long, required = true, num_args = 1.., value_name = "PATH")]
     pub(crate) input: Vec<PathBuf>,
+    /// Look for AMD's decoder of raw thread traces in these folders first
+    #[arg(long, value_name = "DIR", num_args = 1..)]
+    pub(crate) att_library_path: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) output: OutputFlags,
     #[command(flatten)]
@@ -267,18 +332,24 @@ pub(crate) struct TraceFlags {
     /// Copies and memsets
     #[arg(long)]
     pub(crate) memory_copy_trace: bool,
-    /// Ranges and marks, which on NVIDIA include NCCL's calls
+    /// Ranges and marks, with NCCL's and RCCL's calls
     #[arg(long, visible_alias = "rccl-trace")]
     pub(crate) marker_trace: bool,
     /// Allocations and frees
     #[arg(long)]
     pub(crate) memory_allocation_trace: bool,
     /// Every call of the GPU's runtime and driver
-    #[arg(long, visible_aliases = ["hip-trace", "hip-runtime-trace", "hsa-trace"])]
+    #[arg(long, visible_aliases = ["hip-trace", "hip-runtime-trace"])]
     pub(crate) api_trace: bool,
     /// All of the above
-    #[arg(short, long, visible_alias = "sys-trace", visible_short_alias = 's')]
+    #[arg(short, long)]
     pub(crate) runtime_trace: bool,
+    /// Every call, and on AMD HSA's too
+    #[arg(long)]
+    pub(crate) hsa_trace: bool,
+    /// All of the above
+    #[arg(short, long)]
+    pub(crate) sys_trace: bool,
 }
 
 fn formats() -> PossibleValuesParser {

@@ -64,8 +64,17 @@ pub(crate) fn apply(capture: &mut Capture, flags: &HardwareFlags) -> Result<()> 
 /// What a config must hold to, whatever the GPU.
 pub(crate) fn validate(capture: &Capture) -> Result<()> {
     ensure!(capture.pmc.len() <= MAX_COUNTERS, "at most {MAX_COUNTERS} counters can be read at once");
-    let is_shared = !capture.pmc.is_empty() && (capture.timer_counters || capture.pc_sampling);
-    ensure!(!is_shared, "`pmc` needs the GPU's counters to itself, and excludes timer counters and PC sampling");
+    let is_shared = !capture.pmc.is_empty() && (capture.timer_counters || capture.pc_sampling || capture.att);
+    ensure!(
+        !is_shared,
+        "`pmc` needs the counters to itself, and excludes timer counters, PC sampling and thread trace"
+    );
+    ensure!(
+        capture.att_target_cu < 16 && capture.att_simd_select < 16,
+        "the traced compute unit and SIMDs must be below 16"
+    );
+    ensure!(capture.att_shader_engine_mask != 0, "the mask of traced shader engines must not be 0");
+    ensure!((1 << 20..=2 << 30).contains(&capture.att_buffer_size.0), "a thread trace's buffer must be 1 MiB to 2 GiB");
     Ok(())
 }
 

@@ -44,7 +44,8 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Helper(helper) => commands::helper(&helper),
         Command::Convert(convert) => commands::convert(&convert, &registry),
         Command::Check { file } => commands::check(&file, &registry),
-        Command::Doctor => commands::doctor(),
+        Command::Doctor { self_test: false, .. } => commands::doctor(),
+        Command::Doctor { config, .. } => commands::doctor().and_then(|_| commands::self_test(config.as_deref())),
         Command::Demo(output) => commands::demo(&output, &registry),
         Command::Pause { chosen, release } => {
             commands::steer(if release { Order::Release } else { Order::Pause }, &chosen)

@@ -11,7 +11,7 @@ use crate::arguments::Arguments;
 const LACKING: &str = "-E --extra-counters --scratch-memory-trace --kokkos-trace --rocdecode-trace --rocjpeg-trace \
     --hip-compiler-trace --hsa- -D --summary- -u --perfetto- --rocm-root --sdk- --readlink --realpath --benchmark-mode \
     -A --agent-index --agent-index-value --suppress-marker-preload --echo --disable-signal-handlers \
-    --minimum-output-data --attach- --advanced-thread-trace --att --att- --start-marker --end-marker";
+    --minimum-output-data --attach- --att- --start-marker --end-marker";
 
 fn truth(word: &str) -> Option<bool> {
     let is_among = |words: [&str; 6]| words.iter().any(|known| known.eq_ignore_ascii_case(word));

@@ -1,14 +1,15 @@
 //! Flags into a config. A flag overrides what the file says.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use gputap_config::{Capture, CollectionPeriod, Component, Config, PauseCalls, Trace};
+use gputap_core::Run;
 use gputap_formats::Format;
 use gputap_sinks::DEFAULT_FOLDER;
 use serde_json::{Value, json};
 
-use crate::arguments::{CaptureFlags, ControlFlags, OutputFlags};
+use crate::arguments::{AttFlags, CaptureFlags, ControlFlags, OutputFlags};
 use crate::counters;
 
 /// The name of a format's files where none is given. Those of rocprofv3 are named as it names them.
@@ -25,8 +26,11 @@ pub(crate) fn of_capture(flags: &CaptureFlags) -> Result<Config> {
         (trace.memory_allocation_trace, Trace::Allocation),
         (trace.api_trace, Trace::Api),
     ];
-    let kinds: Vec<_> =
-        kinds.into_iter().filter_map(|(given, kind)| (given || trace.runtime_trace).then_some(kind)).collect();
+    let kinds = kinds
+        .map(|(given, kind)| (given || trace.runtime_trace, kind))
+        .into_iter()
+        .chain([(trace.hsa_trace, Trace::Hsa)]);
+    let kinds: Vec<_> = kinds.filter_map(|(given, kind)| (given || trace.sys_trace).then_some(kind)).collect();
     if !kinds.is_empty() {
         config.capture.trace = kinds;
     }
@@ -34,11 +38,29 @@ pub(crate) fn of_capture(flags: &CaptureFlags) -> Result<Config> {
     config.capture.armnn |= flags.armnn;
     control(&mut config.capture, &flags.control)?;
     counters::apply(&mut config.capture, &flags.hardware)?;
+    thread_trace(&mut config.capture, &flags.att);
     counters::validate(&config.capture)?;
     if config.capture.pc_sampling && config.stages.iter().all(|stage| stage.kind != "pc_decode") {
         config.stages.insert(0, Component::new("pc_decode"));
     }
     Ok(config)
+}
+
+fn thread_trace(capture: &mut Capture, flags: &AttFlags) {
+    capture.att |= flags.att;
+    capture.att_library_path.splice(..0, flags.att_library_path.iter().cloned());
+    capture.att_target_cu = flags.att_target_cu.unwrap_or(capture.att_target_cu);
+    capture.att_shader_engine_mask = flags.att_shader_engine_mask.unwrap_or(capture.att_shader_engine_mask);
+    capture.att_simd_select = flags.att_simd_select.unwrap_or(capture.att_simd_select);
+    capture.att_buffer_size = flags.att_buffer_size.unwrap_or(capture.att_buffer_size);
+}
+
+/// Where thread traces go. They are files, so never into a bucket.
+pub(crate) fn trace_folder(config: &Config, flags: &OutputFlags, run: &Run) -> PathBuf {
+    let parquet = config.sinks.iter().find(|sink| sink.kind == "parquet").and_then(|sink| sink.options.text("url"));
+    let local = |folder: Option<&str>| folder.filter(|folder| !folder.contains("://")).map(PathBuf::from);
+    let chosen = local(flags.output_directory.as_deref()).or(config.capture.att_folder.clone()).or(local(parquet));
+    gputap_sinks::filled_in(&chosen.unwrap_or(DEFAULT_FOLDER.into()).to_string_lossy(), run).into()
 }
 
 fn control(capture: &mut Capture, flags: &ControlFlags) -> Result<()> {

@@ -89,8 +89,12 @@ impl Summary {
             (Table::Processes, "process", "processes"),
         ];
         let [counts @ .., processes] = counts.map(|(table, one, many)| counted(produced(table), one, many));
-        let rare =
-            [(Table::Counters, "counter value", "counter values"), (Table::PcSamples, "PC sample", "PC samples")];
+        let rare = [
+            (Table::Counters, "counter value", "counter values"),
+            (Table::PcSamples, "PC sample", "PC samples"),
+            (Table::ThreadTraces, "thread trace", "thread traces"),
+            (Table::Waves, "traced wave", "traced waves"),
+        ];
         let rare = rare
             .into_iter()
             .filter(|kind| produced(kind.0) > 0)

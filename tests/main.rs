@@ -19,6 +19,8 @@ mod otlp;
 mod pausing;
 mod pc_sampling;
 mod ranges;
+mod rocm;
+mod self_test;
 mod sinks;
 mod stages;
 mod support;

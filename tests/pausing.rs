@@ -12,21 +12,17 @@ fn kernels(scratch: &Scratch) -> String {
 
 #[test]
 fn the_job_pauses_all_its_threads_and_only_the_calls_themselves_are_marked() {
-    for (pause, resume, names) in [
-        ("profiler-stop", "profiler-start", ["cudaProfilerStop", "cudaProfilerStart"]),
-        ("roctx=roctxProfilerPause", "roctx=roctxProfilerResume", ["roctxProfilerPause", "roctxProfilerResume"]),
-    ] {
-        let scratch = Scratch::new();
-        let hidden = "threads=2 { kernel=X stream=3 unannounced=X copy=8 allocate=8 mark=X push=X pop start=X end }";
-        let script =
-            format!("cuda push=around kernel=a sleep=5 {pause} sleep=5 {hidden} sleep=5 {resume} sleep=5 kernel=b pop");
-        scratch.run("-r", &script).says("Left out 4 kernels").says("Lost nothing");
-        assert_eq!((kernels(&scratch).as_str(), scratch.rows::<Allocation>().len()), ("ab", 0));
-        assert_eq!(scratch.rows::<ApiCall>().iter().filter(|call| !call.name.contains("Profiler")).count(), 2);
-        let markers = scratch.rows::<Marker>();
-        let markers: Vec<_> = markers.iter().map(|marker| (marker.name.as_str(), marker.kind.as_str())).collect();
-        assert_eq!(markers, [(names[0], "pause"), (names[1], "resume"), ("around", "range")]);
-    }
+    let scratch = Scratch::new();
+    let hidden = "threads=2 { kernel=X stream=3 unannounced=X copy=8 allocate=8 mark=X push=X pop start=X end }";
+    let script = format!(
+        "cuda push=around kernel=a sleep=5 profiler-stop sleep=5 {hidden} sleep=5 profiler-start sleep=5 kernel=b pop"
+    );
+    scratch.run("-r", &script).says("Left out 4 kernels").says("Lost nothing");
+    assert_eq!((kernels(&scratch).as_str(), scratch.rows::<Allocation>().len()), ("ab", 0));
+    assert_eq!(scratch.rows::<ApiCall>().iter().filter(|call| !call.name.contains("Profiler")).count(), 2);
+    let markers = scratch.rows::<Marker>();
+    let markers: Vec<_> = markers.iter().map(|marker| (marker.name.as_str(), marker.kind.as_str())).collect();
+    assert_eq!(markers, [("cudaProfilerStop", "pause"), ("cudaProfilerStart", "resume"), ("around", "range")]);
 }
 
 #[test]

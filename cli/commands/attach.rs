@@ -61,10 +61,11 @@ pub(crate) fn attach(
         pipeline.open().await?;
         let must_leave = leave_on_signals()?;
         let explained = |cause| if must_leave.load(Relaxed) { anyhow!("interrupted; it runs on") } else { cause };
-        target.attach(&mut live, &|| must_leave.load(Relaxed)).map_err(explained).with_context(refusal)?;
+        let visit = target.attach(&mut live, &|| must_leave.load(Relaxed)).map_err(explained).with_context(refusal)?;
         let ending = live.ending();
         let drained = tokio::spawn(async move { pipeline.run(&run, Box::new(live)).await });
         let stayed = stay(&target, &ending, duration, &must_leave).await;
+        tokio::task::block_in_place(|| drop(visit));
         ending.command_ended(None);
         let report = drained.await?;
         stayed.map_err(explained).with_context(refusal)?;

@@ -26,9 +26,10 @@ impl Capture {
         attached: Option<u32>,
         registry: &Registry,
     ) -> Result<Self> {
-        let config = settings::of_capture(flags)?;
+        let mut config = settings::of_capture(flags)?;
         let mut run = Run::new(config.job.as_ref(), program, gputap_host::own_rank()).live(config.capture.lag());
         let (pipeline, summary) = super::prepare(&config, &flags.output, &mut run, registry)?;
+        config.capture.att_folder = Some(settings::trace_folder(&config, &flags.output, &run));
         counters::check(&config.capture.pmc)?;
         Ok(Self { live: Live::listen(&config.capture, &run, attached)?, config, run, pipeline, summary })
     }

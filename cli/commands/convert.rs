@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use gputap_config::Pattern;
 use gputap_core::Run;
+use gputap_formats::thread_trace::Decoding;
 use gputap_formats::{Inputs, Recording, Settings};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -24,13 +25,16 @@ fn progress(doing: &'static str, total: u64) -> impl Fn(u64) + Send + Sync + use
 pub(crate) fn convert(flags: &ConvertFlags, registry: &Registry) -> Result<ExitCode> {
     let mut config = settings::of_convert(&flags.output)?;
     // A wrong config is refused before the long read.
-    registry.build(&config, &Run::new(None, "convert", 0))?;
+    let early = Run::new(config.job.as_ref(), "convert", 0);
+    registry.build(&config, &early)?;
     let inputs = Inputs::find(&flags.input)?;
     let recomputes = flags.cut.cuts_rows()
         || config.stages.first().is_some_and(|stage| stage.kind != "aggregate" || stage.options.has("window"));
     let step_marker = config.capture.step_marker.parse::<Pattern>().map_err(anyhow::Error::msg)?.0;
+    let library_path = [&flags.att_library_path[..], &config.capture.att_library_path].concat();
+    let decoding = Decoding { folder: settings::trace_folder(&config, &flags.output, &early), library_path };
     let mut recording =
-        Recording::read(&inputs, Settings { step_marker, recomputes }, progress("reading", inputs.bytes()))?;
+        Recording::read(&inputs, Settings { step_marker, recomputes, decoding }, progress("reading", inputs.bytes()))?;
 
     let has_files = config.sinks.iter().any(|sink| sink.kind == "file");
     ensure!(

@@ -25,10 +25,12 @@ pub(crate) fn doctor() -> Result<ExitCode> {
     let armnn = gputap_host::check_armnn();
     let armnn =
         finding("Arm NN", armnn.as_ref().map(|()| format!("`run --armnn` can have its socket. {ARMNN_ADVICE}")));
-    let mut lines: Vec<_> = ours.iter().chain(&vendors).chain([&armnn]).map(line).collect();
+    let sdk = gputap_host::rocm::sdk().map_err(anyhow::Error::msg);
+    let sdk = finding("AMD's SDK", sdk.as_ref().map(|path| path.display().to_string()));
+    let mut lines: Vec<_> = ours.iter().chain(&vendors).chain([&sdk, &armnn]).map(line).collect();
     let all_found = |findings: &[Finding]| findings.iter().all(|finding| finding.found);
-    let verdict = match (all_found(&ours), all_found(&vendors)) {
-        (true, true) => "This machine can capture kernels, copies, API calls, allocations and NVTX ranges.",
+    let verdict = match (all_found(&ours), all_found(&vendors) || sdk.found) {
+        (true, true) => "This machine can capture kernels, copies, API calls, allocations and ranges.",
         (true, false) => {
             "This machine can capture NVTX ranges. GPU work needs what is missing; a PyTorch job brings its own CUPTI."
         }

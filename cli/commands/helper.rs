@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use gputap_host::Agent;
+use gputap_formats::thread_trace::Decoding;
+use gputap_host::{Agent, Visit};
 
 use crate::arguments::Helper;
 use crate::messages;
@@ -12,10 +13,22 @@ pub(crate) fn helper(helper: &Helper) -> Result<ExitCode> {
     match helper {
         Helper::Counters { wanted } => {
             let findings = Agent::install(super::AGENT)?.counters(&wanted.join(" "))?.into_iter();
-            let all: Result<Vec<_>, _> =
-                findings.map(|it| if it.found { Ok((it.subject, it.detail)) } else { Err(it.detail) }).collect();
+            let (found, missing): (Vec<_>, Vec<_>) = findings.partition(|finding| finding.found);
+            let all = if found.is_empty() {
+                Err(missing.into_iter().map(|vendor| vendor.detail).collect::<Vec<_>>().join("; "))
+            } else {
+                Ok(found.into_iter().map(|counter| (counter.subject, counter.detail)).collect::<Vec<_>>())
+            };
             messages::show(std::io::stdout(), &[String::new(), serde_json::to_string(&all)?]);
         }
+        Helper::Decode { into, library_path, streams } => {
+            let outcome = Decoding { folder: into.clone(), library_path: library_path.clone() }.here(streams);
+            let status = if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+            messages::show(std::io::stdout(), &outcome.unwrap_or_else(|cause| vec![format!("{cause:#}")]));
+            return Ok(status);
+        }
+        Helper::Visit { attacher, pid } => Visit::stay(attacher, *pid)?,
+        Helper::Workload { part } => super::self_test::workload(*part)?,
     }
     Ok(ExitCode::SUCCESS)
 }

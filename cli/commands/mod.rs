@@ -8,6 +8,7 @@ mod demo;
 mod doctor;
 mod helper;
 mod run;
+mod self_test;
 mod steer;
 
 use anyhow::Result;
@@ -26,6 +27,7 @@ pub(crate) use demo::demo;
 pub(crate) use doctor::doctor;
 pub(crate) use helper::helper;
 pub(crate) use run::run;
+pub(crate) use self_test::self_test;
 pub(crate) use steer::steer;
 
 /// The interceptor, as `build.rs` built it.

@@ -15,11 +15,11 @@ use crate::arguments::RunFlags;
 use crate::{Registry, counters, messages};
 
 const NOBODY_CONNECTED: [&str; 6] = [
-    "gputap: no process connected, so nothing was recorded. A process connects when it first uses CUDA or NVTX.",
+    "gputap: no process connected, so nothing was recorded. A process connects when it first uses a GPU or a range.",
     "  If the job did use them, something stood between it and gputap:",
     "  - srun, ssh or mpirun started it on another host or from a daemon. Put gputap inside: srun gputap run -- ...",
     "  - a container or a sandbox hid gputap's socket or library. Run gputap inside the container",
-    "  - sudo or `env -i` cleared CUDA_INJECTION64_PATH, NVTX_INJECTION64_PATH or GPUTAP_AGENT",
+    "  - sudo or `env -i` cleared GPUTAP_AGENT, or the variables that name the interceptor",
     "  `gputap doctor` says what this machine can capture.",
 ];
 
@@ -67,7 +67,10 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
                 let advice = format!("  {ARMNN_ADVICE}, leave m_FileOnly off, and share gputap's network namespace.");
                 vec!["gputap: no process connected, so nothing was recorded.".to_owned(), advice]
             }
-            0 => NOBODY_CONNECTED.map(str::to_owned).into(),
+            0 => {
+                let amd = gputap_host::rocm::sdk().err().map(|cause| format!("  For AMD's GPUs and ROCTx, {cause}."));
+                NOBODY_CONNECTED.map(str::to_owned).into_iter().chain(amd).collect()
+            }
             _ => capture::lines(&summary, &report, ending.seen()),
         };
         messages::show(std::io::stderr(), &lines);

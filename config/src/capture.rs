@@ -1,6 +1,7 @@
 //! The `[capture]` table.
 
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::de::Error;
@@ -60,6 +61,20 @@ pub struct Capture {
     pub pc_sampling_unit: Option<PcUnit>,
     /// How much lies between two samples.
     pub pc_sampling_interval: Option<NonZeroU32>,
+    /// Whether the threads of the chosen kernels are traced.
+    pub att: bool,
+    /// Where those traces go.
+    pub att_folder: Option<PathBuf>,
+    /// The folders in which AMD's decoder is looked for first.
+    pub att_library_path: Vec<PathBuf>,
+    /// The compute unit that is traced.
+    pub att_target_cu: u8,
+    /// The shader engines in which it is.
+    pub att_shader_engine_mask: u32,
+    /// Its SIMDs that are.
+    pub att_simd_select: u8,
+    /// The room for one dispatch's trace.
+    pub att_buffer_size: Bytes,
 }
 
 impl Capture {
@@ -97,6 +112,8 @@ pub enum Trace {
     Launch,
     /// Every API call.
     Api,
+    /// Those, and on AMD HSA's too.
+    Hsa,
     /// Allocations and frees.
     Allocation,
 }
@@ -126,6 +143,13 @@ impl Default for Capture {
             pc_sampling_method: None,
             pc_sampling_unit: None,
             pc_sampling_interval: None,
+            att: false,
+            att_folder: None,
+            att_library_path: Vec::new(),
+            att_target_cu: 1,
+            att_shader_engine_mask: 1,
+            att_simd_select: 0xf,
+            att_buffer_size: Bytes(256 << 20),
         }
     }
 }

@@ -9,12 +9,15 @@ pub mod parquet;
 mod perfetto;
 mod pprof;
 mod reading;
+mod rocm;
 mod rocprof;
 mod symbol;
+pub mod thread_trace;
 mod writing;
 
 pub use code::pc_decode;
 pub use reading::{Inputs, Recording, Settings};
+pub use rocm::rocm_library;
 pub use rocprof::stats::Statistics;
 pub use symbol::demangle;
 pub use writing::{FORMATS, Format, Output, Writer};

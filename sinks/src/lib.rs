@@ -16,6 +16,13 @@ pub use parquet::parquet;
 /// Where output goes when nothing names a place.
 pub const DEFAULT_FOLDER: &str = "gputap-out";
 
+/// A folder's name with its `%words%` filled in. It holds all processes, so the pid and the rank are gputap's own.
+pub fn filled_in(folder: &str, run: &gputap_core::Run) -> String {
+    let own = [("pid", run.origin().pid.to_string()), ("rank", run.origin().rank.to_string())];
+    let words = file::name::words(run).into_iter().chain(own);
+    words.fold(folder.to_owned(), |folder, (word, value)| folder.replace(&format!("%{word}%"), &value))
+}
+
 /// Makes a folder if need be, and tries writing in it.
 fn prepare_folder(folder: &Path) -> Result<()> {
     let prepared = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use gputap_core::internal::{Kernel, Loss};
+use gputap_formats::thread_trace::Decoding;
 use gputap_formats::{Inputs, Recording, Settings};
 use rustix::process::Signal;
 
@@ -224,7 +225,8 @@ fn damaged_files_are_read_or_refused_and_nothing_panics() {
             }
             std::fs::write(scratch.path("damaged"), bytes).unwrap();
             let recomputes = random.bool();
-            let settings = Settings { step_marker: "step".parse().unwrap(), recomputes };
+            let decoding = Decoding { folder: scratch.path(""), library_path: Vec::new() };
+            let settings = Settings { step_marker: "step".parse().unwrap(), recomputes, decoding };
             let recording =
                 Inputs::find(&[scratch.path("damaged")]).and_then(|inputs| Recording::read(&inputs, settings, |_| {}));
             if !recording.is_ok_and(|recording| recording.rows() > 0) {

@@ -1,7 +1,7 @@
 //! Other people's files through our readers, and our files through other people's.
 
 use super::{convert, corpus, record};
-use crate::support::{JOB, Outcome, Scratch, python};
+use crate::support::{JOB, Outcome, ROCM_JOB, Scratch, python};
 
 const GPUTAP: &str = env!("CARGO_BIN_EXE_gputap");
 const ALL_FORMATS: &str = "-f parquet rocpd json pftrace otf2 pprof -o out";
@@ -50,8 +50,12 @@ fn likewise_in_each_live_output_and_with_kernels_that_overlap_on_one_queue() {
 #[test]
 #[ignore = "needs mpirun, libotf2, Node.js and the readers in GPUTAP_TOOLS"]
 fn a_rocprofv3_test_of_rocpd_passes_with_only_the_programs_name_changed() {
-    let scratch = Scratch::new();
-    std::os::unix::fs::symlink(&*JOB, scratch.path("transpose")).unwrap();
+    [&*JOB, &*ROCM_JOB].into_iter().for_each(|job| rocprofv3s_test_of_rocpd(job));
+}
+
+fn rocprofv3s_test_of_rocpd(job: &std::path::Path) {
+    let (scratch, rocm) = (Scratch::new(), ROCM_JOB.ancestors().nth(2).unwrap());
+    std::os::unix::fs::symlink(job, scratch.path("transpose")).unwrap();
     let iterations =
         "repeat=10 { repeat=50 { push=run/iteration kernel=_Z9transposePKiPi pop } mark=sync synchronize }";
     let run = |name: &str| {
@@ -61,15 +65,21 @@ fn a_rocprofv3_test_of_rocpd_passes_with_only_the_programs_name_changed() {
              {iterations} copy=64 pop }}"
         )
     };
-    Outcome::of(&mut scratch.gputap(&run("out"))).success();
+    Outcome::of(scratch.gputap(&run("out")).env("ROCM_PATH", rocm)).success();
     let mut mpirun = scratch.command("mpirun");
     mpirun.args(
         "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl self,vader --mca plm_rsh_agent \
          false -n 2"
             .split(' '),
     );
-    Outcome::of(mpirun.env("HOME", scratch.path("")).arg(GPUTAP).args(run("out_transpose_%rank%").split(' ')))
-        .success();
+    Outcome::of(
+        mpirun
+            .env("ROCM_PATH", rocm)
+            .env("HOME", scratch.path(""))
+            .arg(GPUTAP)
+            .args(run("out_transpose_%rank%").split(' ')),
+    )
+    .success();
     for name in ["out", "out_transpose_0", "out_transpose_1"] {
         let config = scratch.json_lines(&format!("transpose-test/{name}_config.json"));
         assert_eq!(config[0]["rocprofiler-sdk-tool"][0]["metadata"]["config"]["kernel_rename"], true);

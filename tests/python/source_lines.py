@@ -31,10 +31,18 @@ else:
     command = ["llvm-objdump-22", "-d", "-l", out]
     patterns = r"^[0-9a-f]+ <(\S+)>:", r"^; (.*):(\d+)$", r"// ([0-9A-F]{12}):"
 
+instructions = []
 for line in subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines():
     if found := re.search(patterns[0], line):
         function, place = found[1], "-"
     elif found := re.search(patterns[1], line):
         place = f"{found[1]}:{found[2]}"
     elif found := re.search(patterns[2], line):
-        print(function, int(found[1], 16), place)
+        instructions.append((function, int(found[1], 16), place))
+if kind == "amd":
+    # Where DWARF says that an instruction has no line, llvm-objdump lets the last one stand.
+    command = ["llvm-addr2line-22", "-e", out, *(hex(offset) for _, offset, _ in instructions)]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    instructions = [(*it[:2], "-") if line.endswith(":0") else it for it, line in zip(instructions, said, strict=True)]
+for instruction in instructions:
+    print(*instruction)

@@ -1,8 +1,6 @@
-// A job that does what its arguments say, in order, on the stand-in libcupti. It also plays the parts of the CUDA
-// driver and of NVTX, which each load the interceptor. A word is VERB or VERB=VALUE; `{` and `}` enclose the words
+// A job that does what its arguments say, in order, on the stand-in for CUPTI or for rocprofiler-sdk. A word is VERB or VERB=VALUE; `{` and `}` enclose the words
 // of `repeat`, `until-interrupted`, `threads`, `fork` and `daemon`.
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -14,42 +12,6 @@
 #include <unistd.h>
 
 #include "standin.h"
-
-static void* entry_point(const char* variable, const char* name) {
-  void* library = getenv(variable) ? dlopen(getenv(variable), RTLD_LAZY) : NULL;
-  return library ? dlsym(library, name) : NULL;
-}
-
-static uint64_t no_tool() { return 0; }
-enum { MARK = 2, START = 5, END = 7, PUSH = 9, POP = 11, CORE_FUNCTIONS = 16 };
-static uint64_t (*core[CORE_FUNCTIONS])();
-static void* places[CORE_FUNCTIONS];
-
-static int function_table(int module, void*** table, unsigned* size) {
-  return *table = places, *size = CORE_FUNCTIONS, module == 1;
-}
-
-static const void* export_table(uint32_t id) {
-  static const void* const table[] = {(void*)16, function_table};
-  return id == 1 ? table : NULL;
-}
-
-static void start_nvtx(void) {
-  for (int i = 0; i < CORE_FUNCTIONS; i++) core[i] = no_tool, places[i] = &core[i];
-  int (*initialize)(void*) = entry_point("NVTX_INJECTION64_PATH", "InitializeInjectionNvtx2");
-  if (initialize) initialize(export_table);
-}
-
-static void start_cuda(void) {
-  int (*initialize)(void) = entry_point("CUDA_INJECTION64_PATH", "InitializeInjection");
-  if (initialize) initialize();
-}
-
-// As a job does that has ROCTx's function from the interceptor.
-static void roctx(const char* function) {
-  int (*call)(uint64_t) = entry_point("NVTX_INJECTION64_PATH", function);
-  if (call) call(0);
-}
 
 // CUPTI's names outlive the launch.
 static char* kept(const char* text, uint64_t serial) {
@@ -85,16 +47,17 @@ static void* perform(void* words) {
     long number = atol(text);
     char numbered[256];
 #define IS(verb) (length == sizeof verb - 1 && !memcmp(*word, verb, length))
-    if (IS("push")) core[PUSH](text);
-    else if (IS("pop")) core[POP]();
-    else if (IS("push-numbered")) snprintf(numbered, sizeof numbered, "%s%lu", text, serial++), core[PUSH](numbered);
-    else if (IS("mark")) core[MARK](text);
-    else if (IS("start")) span = core[START](text);
-    else if (IS("end")) core[END](span);
-    else if (IS("cuda")) start_cuda();
+    if (IS("push")) standin_push(text);
+    else if (IS("pop")) standin_pop();
+    else if (IS("push-numbered")) snprintf(numbered, sizeof numbered, "%s%lu", text, serial++), standin_push(numbered);
+    else if (IS("mark")) standin_mark(text);
+    else if (IS("start")) span = standin_start(text);
+    else if (IS("end")) standin_end(span);
+    else if (IS("cuda") || IS("hip")) standin_start_gpu();
     else if (IS("kernel")) standin_launch(text, PLAIN);
     else if (IS("kernel-numbered")) standin_launch(kept(text, serial++), PLAIN);
-    else if (IS("roctx")) roctx(text);
+    else if (IS("entry")) standin_entry = number;
+    else if (IS("collective")) standin_call(text, NULL);
     else if (IS("vary")) standin_duration = 1 + (uint64_t)rand() % (1ull << rand() % number);
     else if (IS("seed")) srand(number);
     else if (IS("stuck")) standin_launch(text, STUCK);
@@ -147,6 +110,6 @@ static void* perform(void* words) {
 int main(int count, char** arguments) {
   // Where Yama is on, a gputap that is not its parent may attach too.
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-  start_nvtx();
+  standin_start_process();
   perform(arguments + 1);
 }

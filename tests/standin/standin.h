@@ -1,4 +1,4 @@
-// The "GPU" of the stand-in libcupti: what a job calls where a real one would call CUDA.
+// The "GPU" of a stand-in: what a job calls where a real one would call CUDA and NVTX, or HIP and ROCTx.
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -8,6 +8,14 @@ enum standin_manner {
   EARLY,     // is delivered before its launch call returns
   UNANNOUNCED,  // has no launch call
 };
+
+void standin_start_process(void);
+void standin_start_gpu(void);
+void standin_push(const char* name);
+void standin_pop(void);
+void standin_mark(const char* name);
+uint64_t standin_start(const char* name);
+void standin_end(uint64_t span);
 
 void standin_launch(const char* name, enum standin_manner manner);
 void standin_launch_graph(int kernels);
@@ -26,6 +34,8 @@ void standin_sample(const char* function, uint64_t offset, uint64_t count);
 bool standin_count_kernel(void);
 bool standin_is_counting(void);
 
+// Where in the module that was loaded last a thread trace begins.
+extern uint64_t standin_entry;
 extern uint64_t standin_tensor_percent;
 extern uint32_t standin_correlation;
 extern _Thread_local uint32_t standin_stream;

@@ -27,7 +27,7 @@ fn standin(major: u32) -> PathBuf {
     let options = ["-shared", "-fPIC", &format!("-DMAJOR={major}"), &format!("-Wl,-soname,{soname}")];
     let library = cc(
         &format!("cupti{major}/{soname}"),
-        &[&options[..], &["tests/standin/cupti.c", "tests/standin/cupti_hardware.c"]].concat(),
+        &[&options[..], &["tests/standin/cupti.c", "tests/standin/cupti_hardware.c", "tests/standin/cuda.c"]].concat(),
     );
     cc(&format!("cupti{major}/job"), &["tests/standin/job.c", library.to_str().unwrap(), "-Wl,-rpath,$ORIGIN"])
 }
@@ -66,3 +66,28 @@ pub(crate) static BUSY: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 pub(crate) static STATIC_JOB: LazyLock<PathBuf> =
     LazyLock::new(|| cc("static", &["-static", "-DIDLE", "tests/standin/busy.c"]));
+
+fn shared(folder: &str, soname: &str, sources: &[&str]) -> PathBuf {
+    cc(&format!("{folder}/{soname}"), &[&["-shared", "-fPIC", &format!("-Wl,-soname,{soname}")], sources].concat())
+}
+
+/// `standin/job.c` on a stand-in for rocprofiler-sdk. The folder above its own stands for ROCm's install.
+pub(crate) static ROCM_JOB: LazyLock<PathBuf> = LazyLock::new(|| {
+    let parts = ["sdk", "buffers", "hardware", "runtime"].map(|part| format!("tests/standin/rocm/{part}.c"));
+    let sdk = shared("rocm/lib", "librocprofiler-sdk.so.1", &parts.each_ref().map(String::as_str));
+    shared("rocm/lib", "librocprofiler-sdk-rocattach.so.1", &["tests/standin/rocm/attach.c"]);
+    cc("rocm/lib/job", &["tests/standin/job.c", sdk.to_str().unwrap(), "-Wl,-rpath,$ORIGIN"])
+});
+
+/// The folder of stand-ins for AMD's decoder of thread traces and for comgr.
+pub(crate) static DECODER: LazyLock<PathBuf> = LazyLock::new(|| {
+    shared("decoder", "libamd_comgr.so", &["tests/standin/rocm/decoder.c"]);
+    shared("decoder", "librocprof-trace-decoder.so", &["tests/standin/rocm/decoder.c"]).with_file_name("")
+});
+
+/// The folder of a stand-in for CUDA's driver, as the self-test calls it.
+pub(crate) static DRIVER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let cupti = JOB.with_file_name("libcupti.so.13");
+    let sources = ["tests/standin/driver.c", cupti.to_str().unwrap(), "-Wl,-rpath,$ORIGIN/../cupti13"];
+    shared("driver", "libcuda.so.1", &sources).with_file_name("")
+});

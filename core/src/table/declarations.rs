@@ -33,7 +33,7 @@ tables! {
         duration_ns: Option<i64>,
         /// The name as it stands in the binary.
         mangled_name: Option<Text>,
-        /// Runs from 1 in each process, in the order of delivery.
+        /// Runs from 1 in each process: on NVIDIA in the order of delivery, and on AMD in that of dispatch.
         dispatch_id: Option<i64>,
         /// Its launch in `api_calls`, within the process. All kernels of one graph launch share it. It never wraps.
         correlation_id: Option<i64>,
@@ -131,7 +131,7 @@ tables! {
         bytes: Option<i64>,
         /// The address, which pairs a free with its allocation.
         address: Option<i64>,
-        /// `pageable`, `pinned`, `device` or `managed`.
+        /// `pageable`, `pinned`, `device`, `managed`, or on AMD a queue's `scratch`.
         memory: Option<Text>,
         /// The call in `api_calls`, where all calls are traced.
         correlation_id: Option<i64>,
@@ -147,7 +147,7 @@ tables! {
         start_ns: i64,
         /// How long it took.
         duration_ns: Option<i64>,
-        /// `cuda_runtime` or `cuda_driver`; from other profilers also `hip_runtime`, `hsa_core`, `rccl`, `cpu_op` and the like.
+        /// `cuda_runtime`, `cuda_driver`, `hip_runtime`, `hsa_core`, `hsa_amd_ext`, `rccl` and the like; from PyTorch, `cpu_op`.
         domain: Text,
         /// Ties it to the work that it launched, within the process.
         correlation_id: Option<i64>,
@@ -237,6 +237,74 @@ tables! {
         code_object: Option<i64>,
     }
 
+    /// One instruction in the thread trace of one dispatch, added up over the traced waves. Times are in shader cycles.
+    detail Instructions = instructions of Instruction {
+        /// The kernel, or the function that the instruction is in.
+        kernel: Option<Text>,
+        /// The dispatch's row in `kernels`.
+        dispatch_id: Option<i64>,
+        /// The code object's id in its process.
+        code_object_id: i64,
+        /// The instruction's address in it.
+        offset: i64,
+        /// Its text.
+        instruction: Text,
+        /// How often it ran.
+        hits: i64,
+        /// The cycles that it took, with its stalls.
+        latency: i64,
+        /// The cycles in which it could not issue.
+        stall: i64,
+        /// The cycles between the end of the instruction before it and its start.
+        idle: i64,
+        /// Its source file.
+        file: Option<Text>,
+        /// Its line there.
+        line: Option<i32>,
+    }
+
+    /// One wave in a thread trace. Columns that `instructions` has too are added up over the wave's instructions.
+    detail Waves = waves of Wave {
+        /// The function of its first instruction.
+        kernel: Option<Text>,
+        /// The dispatch's row in `kernels`.
+        dispatch_id: Option<i64>,
+        /// Where it ran.
+        shader_engine: i32,
+        /// The compute unit in that.
+        compute_unit: i32,
+        /// The SIMD in that.
+        simd: i32,
+        /// The slot in that.
+        slot: i32,
+        /// The cycle at which it began.
+        begin_cycle: i64,
+        /// The one at which it ended.
+        end_cycle: i64,
+        /// How many instructions it ran.
+        hits: i64,
+        /// Their cycles.
+        latency: i64,
+        /// Their stalls.
+        stall: i64,
+        /// The cycles between them.
+        idle: i64,
+    }
+
+    /// A raw thread trace that gputap saved: one shader engine's, of one dispatch.
+    small ThreadTraces = thread_traces of ThreadTrace {
+        /// The name of its `.att` file.
+        name: Text,
+        /// The dispatch's row in `kernels`.
+        dispatch_id: i64,
+        /// The GPU.
+        device: Option<i32>,
+        /// The shader engine.
+        shader_engine: i32,
+        /// The name of the folder beside it that it was decoded into. Null if it could not be.
+        folder: Option<Text>,
+    }
+
     /// One kernel's calls on one GPU in one window of time. Calls that came after the row was written get a further row.
     small KernelStats = kernel_stats of KernelStat {
         /// The kernel.
@@ -317,7 +385,7 @@ tables! {
         device: i32,
         /// The same for a GPU in every process and on every run.
         uuid: Option<Text>,
-        /// Such as `sm_90`.
+        /// Such as `sm_90` or `gfx942`.
         architecture: Option<Text>,
         /// Its memory.
         memory_bytes: Option<i64>,

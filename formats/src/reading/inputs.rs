@@ -10,13 +10,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
 use gputap_core::internal::printable;
 
+use super::traces::Traces;
 use crate::rocprof::csv;
 
 /// Of a file's start, this much is looked at.
 const HEAD_BYTES: u64 = 1 << 20;
 const MAX_DEPTH: usize = 16;
-const FORMATS: &str = "gputap reads rocpd databases, rocprofv3's CSV and JSON, torch.profiler traces, Arm NN's \
-    captures and its own Parquet and JSON lines, with text in UTF-8";
+const FORMATS: &str = "gputap reads rocpd databases, rocprofv3's CSV and JSON, torch.profiler traces, AMD's \
+    thread traces, Arm NN's captures and its own Parquet and JSON lines, with text in UTF-8";
 
 /// Where several files hold one run, the earlier kind is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +49,15 @@ impl<R: Read> Read for Counted<R> {
     }
 }
 
+/// Consumes a byte-order mark.
+pub(crate) fn skip_mark(stream: &mut impl BufRead) -> io::Result<()> {
+    let mark = "\u{feff}".as_bytes();
+    if stream.fill_buf()?.starts_with(mark) {
+        stream.consume(mark.len());
+    }
+    Ok(())
+}
+
 impl Input {
     /// Its content, unpacked and without a byte-order mark.
     pub(crate) fn stream(&self, progress: &Progress) -> io::Result<Box<dyn BufRead>> {
@@ -57,11 +67,7 @@ impl Input {
         } else {
             Box::new(file)
         };
-        let mark = "\u{feff}".as_bytes();
-        if stream.fill_buf()?.starts_with(mark) {
-            stream.consume(mark.len());
-        }
-        Ok(stream)
+        skip_mark(&mut stream).map(|()| stream)
     }
 
     /// Runs `read` on the path of a file with its unpacked content.
@@ -136,6 +142,7 @@ impl Input {
 pub struct Inputs {
     /// Each is a file, a CSV set, or all the Parquet files.
     pub(crate) groups: Vec<Vec<Input>>,
+    pub(crate) traces: Traces,
     paths: Vec<PathBuf>,
 }
 
@@ -146,7 +153,13 @@ fn natural(path: &Path) -> Vec<(u128, String)> {
     parts.map(|part| (part.parse().unwrap_or(u128::MAX), part.into_owned())).collect()
 }
 
-fn walk(folder: &Path, depth: usize, found: &mut Vec<Input>, passed: &mut Vec<PathBuf>) -> Result<()> {
+fn walk(
+    folder: &Path,
+    depth: usize,
+    found: &mut Vec<Input>,
+    traces: &mut Traces,
+    passed: &mut Vec<PathBuf>,
+) -> Result<()> {
     let entries =
         folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
     let mut paths = entries.with_context(|| folder.display().to_string())?;
@@ -154,9 +167,12 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Input>, passed: &mut Vec<Pa
     let is_of_interest = |name: &str| !name.starts_with('.') && !name.ends_with("_config.json");
     for path in paths.into_iter().filter(|path| is_of_interest(&path.file_name().unwrap_or_default().to_string_lossy()))
     {
+        if traces.take(&path) || crate::thread_trace::is_companion(&path) {
+            continue;
+        }
         if path.is_dir() {
             ensure!(depth < MAX_DEPTH, "{}: folders are nested more than {MAX_DEPTH} deep", path.display());
-            walk(&path, depth + 1, found, passed)?;
+            walk(&path, depth + 1, found, traces, passed)?;
         } else if let Some(input) = path
             .is_file()
             .then(|| Input::probe(&path))
@@ -177,12 +193,15 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Input>, passed: &mut Vec<Pa
 impl Inputs {
     /// A file that is named must be readable. In a folder, what gputap does not read is passed over, with a word.
     pub fn find(paths: &[PathBuf]) -> Result<Self> {
-        let (mut found, mut passed) = (Vec::new(), Vec::new());
+        let (mut found, mut traces, mut passed) = (Vec::new(), Traces::default(), Vec::new());
         for path in paths {
             let (shown, before) = (path.display(), found.len());
+            if traces.take(path) {
+                continue;
+            }
             if path.is_dir() {
-                walk(path, 0, &mut found, &mut passed)?;
-                ensure!(found.len() > before, "{shown}: no file in it is a trace. {FORMATS}");
+                walk(path, 0, &mut found, &mut traces, &mut passed)?;
+                ensure!(found.len() > before || !traces.is_empty(), "{shown}: no file in it is a trace. {FORMATS}");
             } else if let Some(input) = Input::probe(path).with_context(|| shown.to_string())? {
                 found.push(input);
             } else if path.metadata()?.len() == 0 {
@@ -213,7 +232,7 @@ impl Inputs {
             }
             is_new
         });
-        Ok(Self { groups: group(found), paths: seen.into_iter().collect() })
+        Ok(Self { groups: group(found), traces, paths: seen.into_iter().collect() })
     }
 
     /// The canonical paths of all files.

@@ -5,6 +5,7 @@ mod inputs;
 pub(crate) mod json;
 mod replay;
 pub(crate) mod sort;
+mod traces;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -15,7 +16,7 @@ use foldhash::HashMap;
 use gputap_core::internal::{AnyRow, Loss, Origin, Text, printable, text};
 
 pub use inputs::Inputs;
-pub(crate) use inputs::{Input, Kind, Progress};
+pub(crate) use inputs::{Input, Kind, Progress, skip_mark};
 pub(crate) use replay::launches;
 use sort::Sorter;
 
@@ -34,6 +35,8 @@ pub struct Settings {
     pub step_marker: regex::Regex,
     /// Whether a stage will change the rows, so that stored aggregates no longer hold.
     pub recomputes: bool,
+    /// For raw thread traces.
+    pub decoding: crate::thread_trace::Decoding,
 }
 
 /// What is known of one process of the input.
@@ -75,12 +78,14 @@ pub struct Recording {
     reading: (PathBuf, Kind),
     rows: u64,
     skipped: BTreeMap<String, u64>,
+    /// The folders of thread traces whose rows have come with a recording of ours.
+    decoded: BTreeSet<String>,
 }
 
 impl Recording {
     /// Reads the inputs. `progress` is told of the bytes.
     pub fn read(inputs: &Inputs, settings: Settings, progress: impl Fn(u64) + Send + Sync + 'static) -> Result<Self> {
-        let (sorter, processes, by_pid, by_origin, skipped) = Default::default();
+        let (sorter, processes, by_pid, by_origin, skipped, decoded) = Default::default();
         let mut all = Self {
             settings,
             sorter,
@@ -90,6 +95,7 @@ impl Recording {
             reading: (PathBuf::new(), Kind::Csv),
             rows: 0,
             skipped,
+            decoded,
         };
         let progress: Progress = std::sync::Arc::new(progress);
         for group in &inputs.groups {
@@ -109,6 +115,7 @@ impl Recording {
                 })?;
             }
         }
+        all.read_traces(&inputs.traces)?;
         all.settle();
         Ok(all)
     }
@@ -193,6 +200,10 @@ impl Recording {
             AnyRow::Transfer(row) => (Some(row.start_ns), row.duration_ns, SLACK_NS),
             AnyRow::Counter(row) => (row.start_ns, row.duration_ns, 2 * SLACK_NS),
             AnyRow::PcSample(row) => (row.start_ns, None, 2 * SLACK_NS),
+            AnyRow::ThreadTrace(row) => {
+                self.decoded.extend(row.folder.as_deref().map(str::to_owned));
+                (None, None, 0)
+            }
             // Step ranges make their rows anew. Of other steps, the bounds stay.
             AnyRow::Step(row) if recomputes && row.rule == "optimizer" => {
                 row.launches = None;

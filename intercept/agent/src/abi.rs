@@ -55,6 +55,22 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs rocprofiler-sdk's headers, which no package has: GPUTAP_ROCM_HEADERS lists two releases' folders"]
+    fn real_amd_headers_match_our_layouts_and_constants() {
+        let releases: Vec<_> = std::env::split_paths(&std::env::var_os("GPUTAP_ROCM_HEADERS").unwrap()).collect();
+        assert!(releases.len() >= 2);
+        let mut source = "#define __HIP_PLATFORM_AMD__\n#include <stddef.h>\n".to_owned();
+        for part in ["rocprofiler", "registration", "experimental/thread_trace"] {
+            source += &format!("#include <rocprofiler-sdk/{part}.h>\n");
+        }
+        for (name, bytes) in crate::rocm::abi::WHOLE {
+            source += &format!("static_assert(sizeof(rocprofiler_{name}_t) == {bytes});\n");
+        }
+        source += &crate::rocm::abi::c_assertions();
+        releases.into_iter().for_each(|it| assert!(compiles(&source, std::slice::from_ref(&it)), "{it:?} disagrees"));
+    }
+
+    #[test]
     #[ignore = "needs NVIDIA's headers in GPUTAP_NVIDIA, as .ci/run installs them"]
     fn layouts_and_constants_match_nvidias_headers() {
         let root = PathBuf::from(std::env::var_os("GPUTAP_NVIDIA").unwrap());

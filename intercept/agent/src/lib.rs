@@ -1,4 +1,4 @@
-//! The interceptor: the library that the CUDA driver and NVTX load into a job.
+//! The interceptor: the library that the CUDA driver, NVTX and rocprofiler-sdk load into a job.
 //!
 //! The job comes first. Nothing here installs a signal handler, writes a file, prints, keeps a descriptor open or
 //! lets a panic cross into C. After any failure, and once gputap has gone, it records nothing and the job runs on.
@@ -14,6 +14,7 @@ mod outlet;
 mod pause;
 mod probe;
 mod ranges;
+mod rocm;
 mod select;
 mod session;
 mod thread;

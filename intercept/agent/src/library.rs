@@ -41,3 +41,27 @@ pub(crate) fn file_of(function: *const c_void) -> Option<PathBuf> {
         is_known.then(|| std::ffi::OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()).into())
     }
 }
+
+/// Declares a struct of a library's functions, each of which returns a 32-bit status.
+macro_rules! functions {
+    ($(#[$doc:meta])* $name:ident { $($field:ident = $symbol:literal ($($argument:ty),*);)* }) => {
+        $(#[$doc])*
+        #[derive(Clone)]
+        pub(super) struct $name {
+            pub(super) library: Library,
+            pub(super) path: std::path::PathBuf,
+            $(pub(super) $field: unsafe extern "C" fn($($argument),*) -> u32,)*
+        }
+
+        impl $name {
+            pub(super) fn bind(library: Library, path: std::path::PathBuf) -> Result<Self, String> {
+                let lacking = |symbol: &CStr| format!("{} lacks {symbol:?}", path.display());
+                // SAFETY: these are the functions' types in the vendor's headers.
+                unsafe {
+                    Ok(Self { $($field: library.function($symbol).ok_or_else(|| lacking($symbol))?,)* library, path })
+                }
+            }
+        }
+    };
+}
+pub(crate) use functions;

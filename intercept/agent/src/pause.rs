@@ -4,10 +4,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use gputap_ring::record::{Kind, PAUSE, PAUSED, RESUME};
+use gputap_ring::record::{PAUSE, PAUSED, RESUME};
 
 use crate::name::Name;
-use crate::thread::{self, Thread};
+use crate::thread::Thread;
 
 impl Thread {
     /// The flag for what begins now.
@@ -35,22 +35,4 @@ impl Thread {
         }
         self.write_mark(Name::default(), Name::new(call), flags);
     }
-}
-
-fn roctx(resume: bool, call: &[u8]) -> i32 {
-    thread::with(Some(Kind::Range), |thread| thread.steer(resume, call));
-    0
-}
-
-/// ROCTx's function, for a job that has this library preloaded or looks the name up in it. As with rocprofv3, the
-/// thread's id is ignored.
-#[unsafe(no_mangle)]
-extern "C" fn roctxProfilerPause(_: u64) -> i32 {
-    roctx(false, b"roctxProfilerPause")
-}
-
-/// Likewise.
-#[unsafe(no_mangle)]
-extern "C" fn roctxProfilerResume(_: u64) -> i32 {
-    roctx(true, b"roctxProfilerResume")
 }

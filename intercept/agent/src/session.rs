@@ -79,6 +79,7 @@ extern "C" fn in_forked_child() {
     SETTLED.store(false, Relaxed);
     crate::thread::forget();
     crate::cuda::forget();
+    crate::rocm::forget();
 }
 
 extern "C" fn at_exit() {

@@ -18,6 +18,7 @@ pub(crate) struct Thread {
     pub(crate) stack: Stack,
     pub(crate) seat: Option<Seat<'static>>,
     pub(crate) calls: crate::cuda::OpenCalls,
+    pub(crate) rocm: crate::rocm::OpenCalls,
     seat_number: Option<usize>,
 }
 
@@ -28,7 +29,8 @@ impl Thread {
         let seat_number = session.take_seat();
         let seat = seat_number.and_then(|number| session.segment.seat(number)).inspect(|seat| seat.set_tid(tid));
         let outlet = Outlet::new(session, seat_number, tid);
-        Self { session, outlet, stack: Stack::default(), seat, calls: Default::default(), seat_number }
+        let (stack, calls, rocm) = Default::default();
+        Self { session, outlet, stack, seat, calls, rocm, seat_number }
     }
 
     /// Moves on to the session of a gputap that has attached since, if there is one.

@@ -18,7 +18,7 @@ pub struct Agent {
     path: PathBuf,
     library: Library,
     /// Keeps a path under `/proc` alive.
-    _memory: Option<File>,
+    memory: Option<File>,
 }
 
 /// Something that a capture needs, as the interceptor would find it on this machine.
@@ -47,7 +47,7 @@ impl Agent {
     fn load(path: PathBuf, memory: Option<File>) -> Result<Self> {
         // SAFETY: it is our own library, and has no initializers.
         let library = unsafe { Library::new(&path) }.map_err(|error| anyhow!(error))?;
-        Ok(Self { path, library, _memory: memory })
+        Ok(Self { path, library, memory })
     }
 
     /// The path to give to the job.
@@ -55,15 +55,25 @@ impl Agent {
         &self.path
     }
 
+    /// Whether that path outlives gputap.
+    pub(crate) fn is_a_file(&self) -> bool {
+        self.memory.is_none()
+    }
+
     /// Has the interceptor look for the vendors' libraries.
     pub fn probe(&self) -> Result<Vec<Finding>> {
         self.ask("gputap_probe", "")
     }
 
-    /// Has it list the first GPU's counters, those that are like `wanted` in all their forms. A finding that is not
-    /// found says why there is no list. This starts the driver in this process.
+    /// Has it list the counters of each vendor's first GPU, those that are like `wanted` in all their forms. A finding
+    /// that is not found says why a vendor has no list. This starts the drivers in this process.
     pub fn counters(&self, wanted: &str) -> Result<Vec<Finding>> {
-        self.ask("gputap_counters", wanted)
+        let amds = crate::rocm::sdk().ok().map(|sdk| self.ask("gputap_rocm_counters", &sdk.to_string_lossy()));
+        Ok(self
+            .ask("gputap_cuda_counters", wanted)?
+            .into_iter()
+            .chain(amds.transpose()?.into_iter().flatten())
+            .collect())
     }
 
     fn ask(&self, function: &str, about: &str) -> Result<Vec<Finding>> {

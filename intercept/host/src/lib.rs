@@ -7,9 +7,11 @@ mod companion;
 pub mod control;
 mod launch;
 mod live;
+pub mod rocm;
+pub mod workload;
 
 pub use agent::{Agent, Finding};
-pub use attach::Target;
+pub use attach::{Target, Visit};
 pub use launch::{Job, end_like};
 pub use live::{ARMNN_ADVICE, Ending, Live, Seen, check_armnn};
 

@@ -67,4 +67,6 @@ pub use hello::Hello;
 pub use lane::{Item, Reader, Writer};
 pub use seat::Seat;
 pub use segment::{Hold, LANES, SEATS, Segment};
-pub use settings::{ATTACH_PAGE_BYTES, ATTACH_SETTINGS_AT, CUPTI_VARIABLE, SETTINGS_VARIABLE, Settings};
+pub use settings::{
+    ATTACH_PAGE_BYTES, ATTACH_SETTINGS_AT, ATTACH_VARIABLE, CUPTI_VARIABLE, SETTINGS_VARIABLE, Settings,
+};

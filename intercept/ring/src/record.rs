@@ -74,7 +74,8 @@ records! {
         token: u64,
         /// In threads.
         grid: [u64; 3],
-        block: [u16; 3], registers: u16, shared_bytes: u32, scratch_bytes: u32,
+        block: [u16; 3], registers: u16, accum_registers: u32, scalar_registers: u32,
+        shared_bytes: u32, scratch_bytes: u32,
         device: u32, stream: u32, queue: u32,
         /// 0 outside a graph.
         graph: u32,
@@ -82,12 +83,16 @@ records! {
     /// A copy or a memset. `direction` is a [`Direction`]; `source` and `target` are each a [`Memory`].
     Transfer {
         start: u64, end: u64, correlation: u64, bytes: u64, device: u32, stream: u32, queue: u32, graph: u32,
-        direction: u32, source: u16, target: u16,
+        target_device: u32, direction: u16, source: u8, target: u8,
     }
     /// An allocation, or a free where `freed` is 1. `memory` is a [`Memory`].
-    Allocation { time: u64, correlation: u64, address: u64, bytes: u64, device: u32, memory: u16, freed: u16, }
-    /// A GPU that the process can use. `architecture` is a name.
-    Device { name: u64, architecture: u64, memory_bytes: u64, uuid: [u8; 16], device: u32, compute_units: u32, }
+    Allocation {
+        time: u64, end: u64, correlation: u64, address: u64, bytes: u64, device: u32, memory: u16, freed: u16,
+    }
+    /// A GPU that the process can use. `architecture` and `uuid` are names. An AMD GPU has a `render_minor`.
+    Device {
+        name: u64, architecture: u64, uuid: u64, memory_bytes: u64, render_minor: u64, device: u32, compute_units: u32,
+    }
     /// The name that the job gave to one of its threads.
     ThreadName { name: u64, tid: u64, }
     /// One of the `total` counters of the [`Kernel`] with this token. `value` has the bits of a float.
@@ -116,10 +121,39 @@ pub const PAUSE: u16 = 16;
 /// A [`MARK`] of the call after which it has not.
 pub const RESUME: u16 = 32;
 
-/// A [`Call`] of the driver's API, and not the runtime's.
-pub const DRIVER: u32 = 1;
 /// A [`Call`] that gave the GPU work.
 pub const LAUNCH: u32 = 2;
+/// One that gave it more than one piece.
+pub const MANY: u32 = 4;
+/// A [`Call`] that only stands for the moment of a launch, and is no row.
+pub const UNLISTED: u32 = 64;
+
+/// In a field of 32 bits: there is none, or it is unknown.
+pub const NONE: u32 = u32::MAX;
+
+/// What a [`Call`] is of.
+#[derive(Clone, Copy)]
+pub enum Api {
+    CudaRuntime,
+    CudaDriver,
+    Hip,
+    HsaCore,
+    HsaAmd,
+    HsaImage,
+    HsaFinalize,
+    Rccl,
+}
+
+impl Api {
+    /// Its part of a call's flags.
+    pub const fn flags(self) -> u32 {
+        (self as u32) << 16
+    }
+
+    pub fn is_in(self, flags: u32) -> bool {
+        flags >> 16 == self as u32
+    }
+}
 
 /// Which way a [`Transfer`] went.
 #[derive(Clone, Copy)]
@@ -141,4 +175,5 @@ pub enum Memory {
     Pinned,
     Device,
     Managed,
+    Scratch,
 }

@@ -4,6 +4,8 @@ use crate::Ticks;
 
 /// The environment variable that holds the encoded [`Settings`].
 pub const SETTINGS_VARIABLE: &str = "GPUTAP_AGENT";
+/// The same for a process that rocprofiler-sdk attaches to. It passes on only the variables that start so.
+pub const ATTACH_VARIABLE: &str = "ROCP_GPUTAP_AGENT";
 /// The environment variable by which a user names the CUPTI library to load.
 pub const CUPTI_VARIABLE: &str = "GPUTAP_CUPTI";
 
@@ -59,6 +61,8 @@ settings! {
     markers: bool,
     /// Record every API call, and not only launches.
     api: bool,
+    /// Record HSA's calls too.
+    hsa: bool,
     /// Start paused.
     starts_paused: bool,
     /// Let the job pause and resume the capture.
@@ -89,4 +93,14 @@ settings! {
     pc_unit: String,
     /// How many of those lie between two samples; 0 for the default.
     pc_interval: u64,
+    /// Trace the threads of the chosen kernels.
+    att: bool,
+    /// In this compute unit.
+    att_cu: u64,
+    /// Of the shader engines in this mask.
+    att_engines: u64,
+    /// On the SIMDs in this mask.
+    att_simds: u64,
+    /// Into a buffer of this size.
+    att_bytes: u64,
 }

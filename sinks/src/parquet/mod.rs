@@ -46,10 +46,7 @@ impl Default for Config {
 /// Makes a `parquet` sink.
 pub fn parquet(options: &Options, run: &Run) -> Result<Box<dyn Sink>> {
     let config: Config = options.parse()?;
-    // One folder holds all processes, so these two are gputap's own.
-    let own = [("pid", run.origin().pid.to_string()), ("rank", run.origin().rank.to_string())];
-    let words = crate::file::name::words(run).into_iter().chain(own);
-    let url = words.fold(config.url.clone(), |url, (word, value)| url.replace(&format!("%{word}%"), &value));
+    let url = crate::filled_in(&config.url, run);
     let location = Location::parse(&url, &config.options).map_err(|cause| options.error("url", cause))?;
     let (open, stored) = Default::default();
     Ok(Box::new(ParquetSink { config, location, run: run.clone(), store: None, open, stored }))

@@ -81,3 +81,8 @@ fn native(table: Table) -> &'static str {
 fn looks_like_a_formula(text: &str) -> bool {
     text.trim_start_matches('\'').starts_with(['=', '+', '-', '@', '\t', '\r'])
 }
+
+/// The text as it is written.
+pub(crate) fn inert(text: &str) -> std::borrow::Cow<'_, str> {
+    if looks_like_a_formula(text) { format!("'{text}").into() } else { text.into() }
+}

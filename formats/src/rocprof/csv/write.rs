@@ -11,7 +11,7 @@ use gputap_core::Batch;
 use gputap_core::internal::{AnyRow, Device, Text};
 use serde_json::Value;
 
-use super::{EXTRAS, NOTES, beside, looks_like_a_formula, native};
+use super::{EXTRAS, NOTES, beside, inert, native};
 use crate::rocprof::stats::Statistics;
 use crate::rocprof::{Family, HOST_AGENT, STALL_PREFIX, allocation_operation, copy_operation, end, marker_operation};
 use crate::writing::extras::{extras, note, note_of_origin};
@@ -31,7 +31,7 @@ const AGENT_COLUMNS: &str = "Node_Id Logical_Node_Id Agent_Type Cpu_Cores_Count 
 type Fields = Vec<(&'static str, String)>;
 
 fn text(text: &str) -> String {
-    format!("\"{}{}\"", if looks_like_a_formula(text) { "'" } else { "" }, text.replace('"', "\"\""))
+    format!("\"{}\"", inert(text).replace('"', "\"\""))
 }
 
 /// Its scripts expect a number in each such field, so one that is unknown is 0.

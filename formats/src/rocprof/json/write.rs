@@ -27,6 +27,7 @@ const KINDS: &str = "NONE HSA_CORE_API HSA_AMD_EXT_API HSA_IMAGE_EXT_API HSA_FIN
 /// A marker's message is found by its correlation id. Ours have none, and get these.
 const MARKER_IDS: i64 = 1 << 48;
 const MESSAGES: &str = "messages";
+const TRACES: &str = "att_filenames";
 const COUNTERS: &str = "counter_collection";
 
 struct Document {
@@ -252,6 +253,8 @@ impl Document {
             _ => {
                 if let AnyRow::Device(gpu) = row {
                     self.gpus.insert(gpu.device, gpu.clone());
+                } else if let AnyRow::ThreadTrace(trace) = row {
+                    self.append(TRACES, &trace.name.as_str().into())?;
                 }
                 return self.append(OURS, &note(slot, row));
             }
@@ -309,8 +312,9 @@ impl Writer for Document {
         };
         let agents: Value = self.gpus.iter().enumerate().map(agent).collect();
         self.array(&format!(r#"{{"{ROOT}":[{{"metadata":{metadata},"agents":{agents},"counters":"#), "counters")?;
-        let empty = r#""callback_records":[],"correlation_id":{"external":[]},"pc_sample_instructions":[],"pc_sample_comments":[],"att_filenames":[]"#;
-        self.array(&format!(",\n\"strings\":{{{empty},\"marker_api\":"), MESSAGES)?;
+        let empty = r#""callback_records":[],"correlation_id":{"external":[]},"pc_sample_instructions":[],"pc_sample_comments":[]"#;
+        self.array(&format!(",\n\"strings\":{{{empty},\"{TRACES}\":"), TRACES)?;
+        self.array(",\"marker_api\":", MESSAGES)?;
         for (index, kind) in KINDS.split(' ').enumerate() {
             self.array(
                 &format!(

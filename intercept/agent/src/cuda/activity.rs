@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use gputap_ring::record::{self, Direction, Kind, Transfer};
+use gputap_ring::record::{self, Direction, Kind, NONE, Transfer};
 
 use super::abi::*;
 use super::calls::unwrap_correlation;
@@ -73,6 +73,7 @@ impl Delivery {
                     stream: $copy.stream,
                     queue: $copy.channel,
                     graph: $copy.graph,
+                    target_device: NONE,
                     direction: $direction,
                     source: $source,
                     target: memory($copy.target.into()),
@@ -89,7 +90,7 @@ impl Delivery {
                 }
                 MEMCPY => transfer!(Memcpy, |copy| direction(copy.direction), memory(copy.source.into())),
                 PEER_MEMCPY => transfer!(PeerMemcpy, |copy| direction(copy.direction), memory(copy.source.into())),
-                MEMSET => transfer!(Memset, |copy| Direction::Memset as u32, record::Memory::Unknown as u16),
+                MEMSET => transfer!(Memset, |copy| Direction::Memset as u16, record::Memory::Unknown as u8),
                 MEMORY => self.allocation(&*record.cast()),
                 DEVICE => {
                     let device = &*record.cast::<Device>();
@@ -123,6 +124,8 @@ impl Delivery {
             grid: std::array::from_fn(|axis| u64::from(blocks[axis]) * u64::from(block[axis])),
             block: block.map(|threads| threads as u16),
             registers: kernel.registers,
+            accum_registers: NONE,
+            scalar_registers: NONE,
             shared_bytes: kernel.static_shared.saturating_add(kernel.dynamic_shared),
             scratch_bytes: kernel.local_per_thread,
             device: kernel.device,
@@ -135,9 +138,9 @@ impl Delivery {
 
     fn allocation(&mut self, allocation: &Memory) {
         let &Memory { time, address, bytes, device, .. } = allocation;
-        let (memory, freed) = (memory(allocation.memory), (allocation.operation == RELEASE).into());
+        let (memory, freed) = (memory(allocation.memory).into(), (allocation.operation == RELEASE).into());
         let correlation = unwrap_correlation(allocation.correlation);
-        self.outlet.emit(&record::Allocation { time, correlation, address, bytes, device, memory, freed }, &[]);
+        self.outlet.emit(&record::Allocation { time, end: 0, correlation, address, bytes, device, memory, freed }, &[]);
     }
 
     fn device(&mut self, device: &Device, name: Name<'_>) {
@@ -145,20 +148,23 @@ impl Delivery {
             return;
         }
         let architecture = format!("sm_{}{}", device.major, device.minor);
-        let architecture = Name::new(architecture.as_bytes());
+        let hex = format!("{:032x}", u128::from_be_bytes(device.uuid));
+        let uuid = format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]);
+        let [architecture, uuid] = [&architecture, &uuid].map(|text| Name::new(text.as_bytes()));
         let record = record::Device {
             name: name.id,
             architecture: architecture.id,
             memory_bytes: device.memory_bytes,
-            uuid: device.uuid,
+            uuid: uuid.id,
+            render_minor: 0,
             device: device.id,
             compute_units: device.multiprocessors,
         };
-        self.outlet.emit(&record, &[name, architecture]);
+        self.outlet.emit(&record, &[name, architecture, uuid]);
     }
 }
 
-fn direction(kind: u8) -> u32 {
+fn direction(kind: u8) -> u16 {
     (match kind.into() {
         HOST_TO_DEVICE | HOST_TO_ARRAY => Direction::HostToDevice,
         DEVICE_TO_HOST | ARRAY_TO_HOST => Direction::DeviceToHost,
@@ -166,15 +172,15 @@ fn direction(kind: u8) -> u32 {
         HOST_TO_HOST => Direction::HostToHost,
         PEER_TO_PEER => Direction::PeerToPeer,
         _ => Direction::Unknown,
-    }) as u32
+    }) as u16
 }
 
-fn memory(kind: u32) -> u16 {
+fn memory(kind: u32) -> u8 {
     (match kind {
         PAGEABLE => record::Memory::Pageable,
         PINNED => record::Memory::Pinned,
         ON_DEVICE | ON_DEVICE_STATIC | ARRAY => record::Memory::Device,
         MANAGED | MANAGED_STATIC => record::Memory::Managed,
         _ => record::Memory::Unknown,
-    }) as u16
+    }) as u8
 }

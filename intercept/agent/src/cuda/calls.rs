@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gputap_ring::record::{Call, DRIVER, Kind, LAUNCH};
+use gputap_ring::record::{Api, Call, Kind, LAUNCH};
 
 use super::abi::{CallbackData, DRIVER_API, ENTER, RESOURCE, SUCCESS};
 use crate::name::Name;
@@ -138,7 +138,8 @@ unsafe fn exit(thread: &mut Thread, domain: u32, id: u32, data: &CallbackData) {
     if launched && super::EXITED.load(Relaxed) {
         thread.outlet.count_dropped(Kind::VendorDrop, 1);
     }
-    let flags = if domain == DRIVER_API { DRIVER } else { 0 } | if launched { LAUNCH } else { 0 } | u32::from(paused);
+    let api = if domain == DRIVER_API { Api::CudaDriver } else { Api::CudaRuntime };
+    let flags = api.flags() | if launched { LAUNCH } else { 0 } | u32::from(paused);
     let (marker, correlation) = (thread.stack.innermost(), unwrap_correlation(correlation));
     let call = Call { name: name.id, start, end, correlation, marker: marker.id, step, flags };
     thread.outlet.emit(&call, &[name, marker]);

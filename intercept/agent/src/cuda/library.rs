@@ -7,47 +7,30 @@ use std::path::PathBuf;
 use gputap_ring::CUPTI_VARIABLE;
 
 use super::abi::{CallbackData, SUCCESS};
-use crate::library::Library;
-
-macro_rules! functions {
-    ($($field:ident = $symbol:literal ($($argument:ty),*);)*) => {
-        /// A loaded libcupti. Each function returns a `CUptiResult`.
-        #[derive(Clone)]
-        pub(super) struct Cupti {
-            pub(super) library: Library,
-            pub(super) path: PathBuf,
-            $(pub(super) $field: unsafe extern "C" fn($($argument),*) -> u32,)*
-        }
-
-        impl Cupti {
-            fn bind(library: Library, path: PathBuf) -> Result<Self, String> {
-                let lacking = |symbol: &CStr| format!("{} lacks {symbol:?}", path.display());
-                // SAFETY: these are the functions' types in CUPTI's headers.
-                unsafe { Ok(Self { $($field: library.function($symbol).ok_or_else(|| lacking($symbol))?,)* library, path }) }
-            }
-        }
-    };
-}
+use crate::library::{Library, functions};
 
 type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const CallbackData);
 type BufferRequested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 type BufferCompleted = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
 
 functions! {
-    result_string = c"cuptiGetResultString"(u32, *mut *const c_char);
-    finalize = c"cuptiFinalize"();
-    subscribe = c"cuptiSubscribe"(*mut usize, Callback, *mut c_void);
-    unsubscribe = c"cuptiUnsubscribe"(usize);
-    callback_name = c"cuptiGetCallbackName"(u32, u32, *mut *const c_char);
-    enable_callback = c"cuptiEnableCallback"(u32, usize, u32, u32);
-    enable_domain = c"cuptiEnableDomain"(u32, usize, u32);
-    set_attribute = c"cuptiActivitySetAttribute"(u32, *mut usize, *mut c_void);
-    register_callbacks = c"cuptiActivityRegisterCallbacks"(BufferRequested, BufferCompleted);
-    enable = c"cuptiActivityEnable"(u32);
-    disable = c"cuptiActivityDisable"(u32);
-    flush = c"cuptiActivityFlushAll"(u32);
-    next_record = c"cuptiActivityGetNextRecord"(*mut u8, usize, *mut *const u32);
-    dropped_records = c"cuptiActivityGetNumDroppedRecords"(*mut c_void, u32, *mut usize);
+    /// A loaded libcupti. Each function returns a `CUptiResult`.
+    Cupti {
+        result_string = c"cuptiGetResultString"(u32, *mut *const c_char);
+        finalize = c"cuptiFinalize"();
+        subscribe = c"cuptiSubscribe"(*mut usize, Callback, *mut c_void);
+        unsubscribe = c"cuptiUnsubscribe"(usize);
+        callback_name = c"cuptiGetCallbackName"(u32, u32, *mut *const c_char);
+        enable_callback = c"cuptiEnableCallback"(u32, usize, u32, u32);
+        enable_domain = c"cuptiEnableDomain"(u32, usize, u32);
+        set_attribute = c"cuptiActivitySetAttribute"(u32, *mut usize, *mut c_void);
+        register_callbacks = c"cuptiActivityRegisterCallbacks"(BufferRequested, BufferCompleted);
+        enable = c"cuptiActivityEnable"(u32);
+        disable = c"cuptiActivityDisable"(u32);
+        flush = c"cuptiActivityFlushAll"(u32);
+        next_record = c"cuptiActivityGetNextRecord"(*mut u8, usize, *mut *const u32);
+        dropped_records = c"cuptiActivityGetNumDroppedRecords"(*mut c_void, u32, *mut usize);
+    }
 }
 
 impl Cupti {

@@ -106,6 +106,9 @@ fn finalize() -> bool {
 
 /// Starts tracing, or else has the user told why not.
 pub(crate) fn start_or_tell(session: &'static Session) -> bool {
+    if session.settings.att {
+        Outlet::new(session, None, 0).lost("threads are not traced: that is AMD's. On NVIDIA, use --pc-sampling", 1);
+    }
     let is_lent = session.segment.must_lend();
     if is_lent { crate::spawn_without_signals(move || take_back(session)) } else { start(session) }
         .map_err(|cause| Outlet::new(session, None, 0).notice(&format!("GPU work is not recorded: {cause}")))

@@ -5,6 +5,7 @@ mod image;
 mod inject;
 #[cfg(target_arch = "x86_64")]
 mod safe_point;
+mod sdk;
 #[cfg(target_arch = "x86_64")]
 mod thread;
 
@@ -17,6 +18,7 @@ use rustix::process::Pid;
 use crate::Live;
 use crate::live::Life;
 use image::Image;
+pub use sdk::Visit;
 
 /// A process that gputap can attach to.
 pub struct Target {
@@ -129,13 +131,17 @@ impl Target {
     }
 
     /// Has it start to load the interceptor, which then connects to `live`. It gives up once `is_cancelled` says so.
-    pub fn attach(&self, live: &mut Live, is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<()> {
+    /// An AMD job's visit must be ended.
+    pub fn attach(&self, live: &mut Live, is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<Option<Visit>> {
         live.set_command(None);
+        if sdk::serves(self)? {
+            return Visit::begin(self, live.settings()).map(Some);
+        }
         let settings = live.settings().encode();
         #[cfg(target_arch = "x86_64")]
         let inject = || inject::inject(self, &settings, is_cancelled);
         #[cfg(not(target_arch = "x86_64"))]
         let inject = || bail!("attaching needs an x86 processor");
-        std::thread::scope(|scope| scope.spawn(inject).join()).ok().context("attaching crashed")?
+        std::thread::scope(|scope| scope.spawn(inject).join()).ok().context("attaching crashed")?.map(|()| None)
     }
 }

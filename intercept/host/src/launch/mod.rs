@@ -42,13 +42,15 @@ impl Job {
     ) -> io::Result<Self> {
         let mut command = Command::new(program);
         command.args(arguments).env(SETTINGS_VARIABLE, live.settings().encode());
+        let rocm = crate::rocm::Setup::for_job(live.settings());
+        command.envs(rocm.variables);
         let [asked, inherited] =
             ["ROCPROF_PRELOAD", "LD_PRELOAD"].map(|name| std::env::var_os(name).filter(|value| !value.is_empty()));
-        if asked.is_some() || !preload.is_empty() {
-            let libraries: Vec<_> = asked.into_iter().chain(preload.iter().cloned()).chain(inherited).collect();
-            command.env("LD_PRELOAD", libraries.join(":".as_ref()));
+        if asked.is_some() || !preload.is_empty() || rocm.preload.is_some() {
+            let libraries = asked.into_iter().chain(preload.iter().cloned()).chain(inherited).chain(rocm.preload);
+            command.env("LD_PRELOAD", libraries.collect::<Vec<_>>().join(":".as_ref()));
         }
-        for variable in INJECTION_VARIABLES {
+        for variable in INJECTION_VARIABLES.into_iter().chain(rocm.tool_variable) {
             if let Some(other) = std::env::var_os(variable).filter(|other| !other.is_empty()) {
                 tracing::warn!("{variable} named {}, which gputap takes the place of", other.display());
             }

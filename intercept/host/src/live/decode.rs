@@ -172,7 +172,7 @@ impl Decoder {
                 let row = rows::device(&device, names);
                 // CUPTI names them again when it is taken back.
                 if self.gpus.uuid(device.device).is_none() {
-                    self.gpus.name(device.device, row.uuid.clone().unwrap_or_default());
+                    self.gpus.name(device.device, (row.uuid.clone().unwrap_or_default(), device.render_minor));
                     intake.push(&self.origin, &row);
                 }
             }
@@ -214,15 +214,17 @@ impl Decoder {
             (shared.clock.span(call.start, call.end), shared.names.optional(call.marker));
         let paused = shared.is_paused(call.flags as u16, start_ns);
         if call.flags & record::LAUNCH != 0 {
-            let launch = Launch { marker: marker.clone(), start_ns, tid, step: call.step, paused };
+            let has_many = call.flags & record::MANY != 0;
+            let launch = Launch { marker: marker.clone(), start_ns, tid, step: call.step, paused, has_many };
             shared.launches.add((self.serial, call.correlation), launch);
         }
-        if shared.keeps_calls {
+        // RCCL's calls stand where NCCL has ranges.
+        if (shared.keeps_calls || record::Api::Rccl.is_in(call.flags)) && call.flags & record::UNLISTED == 0 {
             let row = ApiCall {
                 name: shared.names.get(call.name),
                 start_ns,
                 duration_ns: Some(duration_ns),
-                domain: if call.flags & record::DRIVER == 0 { text!("cuda_runtime") } else { text!("cuda_driver") },
+                domain: rows::domain(call.flags),
                 correlation_id: Some(call.correlation as i64),
                 tid: Some(tid.into()),
                 marker,

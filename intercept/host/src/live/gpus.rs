@@ -7,16 +7,19 @@ use gputap_core::internal::Text;
 /// More than a host has. The numbers come from the job.
 const MAX_DEVICES: u32 = 1024;
 
+/// A GPU's UUID, and for one of AMD's the minor number of its render node, else 0.
+pub(super) type Identity = (Text, u64);
+
 #[derive(Default)]
 pub(super) struct Gpus {
-    uuids: BTreeMap<u32, Text>,
+    uuids: BTreeMap<u32, Identity>,
     used: BTreeSet<u32>,
     /// Those that have become known as used since the last look.
-    pub(super) fresh: Vec<Text>,
+    pub(super) fresh: Vec<Identity>,
 }
 
 impl Gpus {
-    pub(super) fn name(&mut self, device: u32, uuid: Text) {
+    pub(super) fn name(&mut self, device: u32, uuid: Identity) {
         if device < MAX_DEVICES && self.uuids.insert(device, uuid.clone()).is_none() && self.used.contains(&device) {
             self.fresh.push(uuid);
         }
@@ -30,11 +33,14 @@ impl Gpus {
     }
 
     pub(super) fn uuid(&self, device: u32) -> Option<Text> {
-        self.uuids.get(&device).cloned()
+        self.uuids.get(&device).map(|known| known.0.clone())
     }
 
     /// The process's number for a GPU, if it has used it.
     pub(super) fn number_of(&self, uuid: &Text) -> Option<i32> {
-        self.used.iter().find(|device| self.uuids.get(device) == Some(uuid)).map(|&device| device as i32)
+        self.used
+            .iter()
+            .find(|device| self.uuids.get(device).is_some_and(|known| known.0 == *uuid))
+            .map(|&device| device as i32)
     }
 }

@@ -18,6 +18,7 @@ pub(super) struct Launch {
     pub(super) tid: u32,
     pub(super) step: u32,
     pub(super) paused: bool,
+    pub(super) has_many: bool,
 }
 
 pub(super) struct Launches {
@@ -37,7 +38,7 @@ impl Launches {
     /// The launch of some work. `more` says that it may have launched other work too.
     pub(super) fn find(&mut self, key: Key, more: bool) -> Option<Launch> {
         let Some(launch) = self.waiting.remove(&key) else { return self.matched.get(&key).cloned() };
-        if more {
+        if more || launch.has_many {
             keep(&mut self.matched, key, launch.clone());
         }
         Some(launch)

@@ -15,6 +15,7 @@ mod rows;
 mod settings;
 mod socket;
 mod spans;
+mod traces;
 
 use std::os::fd::AsFd;
 use std::process::ExitStatus;
@@ -39,6 +40,7 @@ use pauses::Outside;
 use process::Process;
 use readings::Readings;
 use socket::{Arrival, Socket, Visit};
+use traces::Traces;
 
 /// Writers never wake the reader, which would cost them a system call, so it looks this often.
 const IDLE_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
@@ -112,6 +114,7 @@ pub struct Live {
     shared: Shared,
     processes: Vec<Process>,
     armnn: Option<ArmNn>,
+    traces: Option<Traces>,
     ending: Arc<Ending>,
     seen: Seen,
 }
@@ -127,12 +130,13 @@ impl Live {
             socket: Socket::bind(&settings.socket, attached)
                 .context("cannot make a socket for the job to connect to")?,
             control: Server::bind(run).context("cannot make a socket for `gputap pause` to connect to")?,
+            traces: capture.att.then(|| Traces::start(capture, run)).transpose()?,
             order: None,
             client: None,
             marked_paused: false,
             readings: capture.device_readings.then(|| Readings::start(capture.read_every.0)).transpose()?,
             own: run.origin().clone(),
-            shared: Shared::new(settings.ticks, has(Trace::Launch) || has(Trace::Api), outside, run.code.clone()),
+            shared: Shared::new(settings.ticks, has(Trace::Launch) || settings.api, outside, run.code.clone()),
             settings,
             processes: Vec::new(),
             ending,
@@ -182,13 +186,18 @@ impl Live {
         for visit in self.socket.arrivals(knocked, &self.settings) {
             match visit {
                 Ok(Visit::Arrival(arrival)) => arrivals.push(arrival),
-                Ok(Visit::Parcel(Parcel::Code(key), file)) => {
+                Ok(Visit::Parcel(_, Parcel::Code(key), file)) => {
                     if let Err(cause) = self.shared.code.add(key as i64, &file) {
                         let reason = format!(
                             "code objects could not be kept in TMPDIR, so their samples have no lines: {cause}"
                         );
                         intake.lost(&self.own, Cause::new(text!("file"), reason.into(), None), 1);
                     }
+                }
+                Ok(Visit::Parcel(pid, parcel, file)) => {
+                    let is_left_out = matches!(parcel, Parcel::Stream { .. }) && self.marked_paused;
+                    let traces = self.traces.as_mut().filter(|_| !is_left_out);
+                    traces.into_iter().for_each(|traces| traces.save(pid, parcel, &file));
                 }
                 Err(cause) => {
                     self.shared.notice(format!("a process is not recorded: {cause}").into());
@@ -212,6 +221,7 @@ impl Live {
         if self.marked_paused {
             process.mark(true, intake);
         }
+        self.traces.iter_mut().for_each(|traces| traces.meet(process.life.pid, &process.decoder.origin));
         self.processes.push(process);
         self.ending.answered.get_or_init(|| true);
     }
@@ -325,6 +335,7 @@ impl Source for Live {
             self.bound_names();
             self.take_readings(intake);
             self.armnn.iter().for_each(|armnn| armnn.take(&mut self.shared, intake));
+            self.traces.iter_mut().for_each(|traces| traces.take(&mut self.shared, intake));
             if flushed.elapsed() > FLUSH_EVERY {
                 intake.flush();
                 flushed = Instant::now();
@@ -333,6 +344,7 @@ impl Source for Live {
         while !self.processes.is_empty() {
             self.finish(0, End::Running, intake);
         }
+        self.traces.take().into_iter().for_each(|traces| traces.finish(&mut self.shared, intake));
         let served = self.armnn.take().map_or(Ok(0), |armnn| armnn.finish(&mut self.shared, intake));
         self.seen.processes += served.as_ref().unwrap_or(&0);
         self.ending.seen.get_or_init(|| Seen { paused: self.shared.paused_kernels, ..self.seen });

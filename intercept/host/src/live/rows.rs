@@ -2,7 +2,7 @@
 
 use gputap_core::Table;
 use gputap_core::internal::{Allocation, Device, Kernel, Marker, PcSample, Text, Transfer, text, unix_now_ns};
-use gputap_ring::record::{self, Direction, Kind, Memory};
+use gputap_ring::record::{self, Api, Direction, Kind, Memory};
 
 use super::join::Launch;
 use super::names::Names;
@@ -22,6 +22,24 @@ pub(super) fn table_of(kind: Kind) -> Option<Table> {
         Kind::ThreadName => Table::Threads,
         _ => return None,
     })
+}
+
+fn known(number: u32) -> Option<i32> {
+    number.try_into().ok()
+}
+
+/// The `domain` of a call with these flags.
+pub(super) fn domain(flags: u32) -> Text {
+    const DOMAINS: &[(Api, Text)] = &[
+        (Api::CudaDriver, text!("cuda_driver")),
+        (Api::Hip, text!("hip_runtime")),
+        (Api::HsaCore, text!("hsa_core")),
+        (Api::HsaAmd, text!("hsa_amd_ext")),
+        (Api::HsaImage, text!("hsa_image_ext")),
+        (Api::HsaFinalize, text!("hsa_finalize_ext")),
+        (Api::Rccl, text!("rccl")),
+    ];
+    DOMAINS.iter().find(|domain| domain.0.is_in(flags)).map_or(text!("cuda_runtime"), |domain| domain.1.clone())
 }
 
 pub(super) fn step(recorded: u32) -> Option<i64> {
@@ -45,9 +63,9 @@ macro_rules! gpu_work {
             start_ns,
             duration_ns,
             correlation_id: Some($record.correlation as i64),
-            device: Some($record.device as i32),
+            device: known($record.device),
             stream: Some($record.stream.into()),
-            queue: Some($record.queue.into()),
+            queue: ($record.queue != record::NONE).then_some($record.queue.into()),
             graph_id: ($record.graph != 0).then_some($record.graph.into()),
             tid: $launch.as_ref().map(|launch| launch.tid.into()),
             step: $launch.as_ref().and_then(|launch| step(launch.step)),
@@ -75,8 +93,8 @@ pub(super) fn kernel(record: &record::Kernel, (mangled, name): (Text, Text), lau
         shared_bytes: Some(record.shared_bytes.into()),
         scratch_bytes: Some(record.scratch_bytes.into()),
         original_name: None,
-        accum_registers: None,
-        scalar_registers: None,
+        accum_registers: known(record.accum_registers),
+        scalar_registers: known(record.scalar_registers),
         backend: None,
     })
 }
@@ -90,14 +108,14 @@ pub(super) fn transfer(record: &record::Transfer, launch: Option<Launch>) -> Tra
         (Direction::PeerToPeer, text!("Memcpy PtoP"), text!("peer_to_peer")),
         (Direction::Memset, text!("Memset"), text!("memset")),
     ];
-    let known = DIRECTIONS.iter().find(|known| known.0 as u32 == record.direction);
+    let way = DIRECTIONS.iter().find(|way| way.0 as u16 == record.direction);
     gpu_work!(Transfer, record, launch, {
-        name: known.map_or(text!("Memcpy"), |known| known.1.clone()),
-        direction: known.map(|known| known.2.clone()),
+        name: way.map_or(text!("Memcpy"), |way| way.1.clone()),
+        direction: way.map(|way| way.2.clone()),
         bytes: Some(record.bytes as i64),
-        source_memory: memory(record.source),
-        target_memory: memory(record.target),
-        target_device: None,
+        source_memory: memory(record.source.into()),
+        target_memory: memory(record.target.into()),
+        target_device: known(record.target_device),
     })
 }
 
@@ -107,6 +125,7 @@ fn memory(kind: u16) -> Option<Text> {
         (Memory::Pinned, text!("pinned")),
         (Memory::Device, text!("device")),
         (Memory::Managed, text!("managed")),
+        (Memory::Scratch, text!("scratch")),
     ];
     KINDS.iter().find(|known| known.0 as u16 == kind).map(|known| known.1.clone())
 }
@@ -115,12 +134,12 @@ pub(super) fn allocation(record: &record::Allocation) -> Allocation {
     Allocation {
         name: if record.freed == 0 { text!("allocate") } else { text!("free") },
         start_ns: record.time as i64,
-        duration_ns: None,
+        duration_ns: record.end.checked_sub(record.time).filter(|_| record.end != 0).map(|ns| ns as i64),
         bytes: Some(record.bytes as i64),
-        address: Some(record.address as i64),
+        address: (record.address != 0).then_some(record.address as i64),
         memory: memory(record.memory),
         correlation_id: Some(record.correlation as i64),
-        device: Some(record.device as i32).filter(|&device| device >= 0),
+        device: known(record.device),
     }
 }
 
@@ -141,13 +160,10 @@ pub(super) fn samples(record: &record::Samples, names: &mut Names) -> PcSample {
 }
 
 pub(super) fn device(record: &record::Device, names: &mut Names) -> Device {
-    let hex = format!("{:032x}", u128::from_be_bytes(record.uuid));
     Device {
         name: names.get(record.name),
         device: record.device as i32,
-        uuid: Some(
-            format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]).into(),
-        ),
+        uuid: names.optional(record.uuid),
         architecture: names.optional(record.architecture),
         memory_bytes: Some(record.memory_bytes as i64),
         compute_units: Some(record.compute_units as i32),

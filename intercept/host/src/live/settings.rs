@@ -6,7 +6,7 @@ use gputap_ring::{Settings, Ticks};
 
 pub(super) fn of(capture: &Capture, run: &Run, attached: bool) -> Settings {
     let has = |kind| capture.trace.contains(&kind);
-    let reads_hardware = !capture.pmc.is_empty() || capture.pc_sampling || capture.timer_counters;
+    let reads_hardware = !capture.pmc.is_empty() || capture.pc_sampling || capture.timer_counters || capture.att;
     Settings {
         socket: format!("gputap/{}/{}", std::process::id(), run.id()),
         uid: rustix::process::geteuid().as_raw(),
@@ -19,7 +19,8 @@ pub(super) fn of(capture: &Capture, run: &Run, attached: bool) -> Settings {
         copies: has(Trace::Copy),
         allocations: has(Trace::Allocation),
         markers: has(Trace::Marker),
-        api: has(Trace::Api),
+        api: has(Trace::Api) || has(Trace::Hsa),
+        hsa: has(Trace::Hsa),
         starts_paused: capture.selected_regions,
         obeys_pauses: capture.pause_calls != PauseCalls::Ignore && capture.collection_period.is_empty(),
         nests_pauses: capture.pause_calls == PauseCalls::Nest,
@@ -35,5 +36,10 @@ pub(super) fn of(capture: &Capture, run: &Run, attached: bool) -> Settings {
         pc_method: capture.pc_sampling_method.map_or("", |method| method.word()).to_owned(),
         pc_unit: capture.pc_sampling_unit.map_or("", |unit| unit.word()).to_owned(),
         pc_interval: capture.pc_sampling_interval.map_or(0, |interval| interval.get().into()),
+        att: capture.att,
+        att_cu: capture.att_target_cu.into(),
+        att_engines: capture.att_shader_engine_mask.into(),
+        att_simds: capture.att_simd_select.into(),
+        att_bytes: capture.att_buffer_size.0,
     }
 }

@@ -25,7 +25,7 @@ pub(super) struct Arrival {
 /// What a peer came with.
 pub(super) enum Visit {
     Arrival(Arrival),
-    Parcel(Parcel, File),
+    Parcel(Pid, Parcel, File),
 }
 
 pub(super) struct Socket {
@@ -77,6 +77,8 @@ fn admit(stream: &UnixStream, guest: Option<u32>, settings: &Settings) -> io::Re
             Visit::Arrival(Arrival { pid: peer.pid, hello, segment: Segment::open(file, settings.lane_words)? })
         }
         // Only a memfd has seals, and reading one never waits.
-        Greeting::Parcel(parcel) => rustix::fs::fcntl_get_seals(&file).map(|_| Visit::Parcel(parcel, file.into()))?,
+        Greeting::Parcel(parcel) => {
+            rustix::fs::fcntl_get_seals(&file).map(|_| Visit::Parcel(peer.pid, parcel, file.into()))?
+        }
     }))
 }

@@ -1,0 +1,69 @@
+//! Which memory instructions each wait waited for. The viewer draws them as arrows.
+
+use std::collections::BTreeMap;
+
+/// The hardware's counter of an instruction while it is under way, and whether those end in the order of their issue.
+fn counter(operation: &str, gfx: usize) -> Option<(&'static str, bool)> {
+    let starts = |starts: &[&str]| starts.iter().any(|start| operation.starts_with(start));
+    let is_store = operation.contains("store");
+    let by_family = |names: [&'static str; 3]| names[usize::from(gfx >= 10) + usize::from(gfx >= 12)];
+    if starts(&["s_load", "s_store", "s_buffer_load", "s_sendmsg"]) {
+        Some((by_family(["lgkmcnt", "lgkmcnt", "kmcnt"]), starts(&["s_sendmsg"])))
+    } else if starts(&["ds_"]) {
+        Some((by_family(["lgkmcnt", "lgkmcnt", "dscnt"]), true))
+    } else if starts(&["global_", "buffer_", "tbuffer_", "scratch_", "flat_"]) {
+        let names = if is_store { ["vmcnt", "vscnt", "storecnt"] } else { ["vmcnt", "vmcnt", "loadcnt"] };
+        Some((by_family(names), !starts(&["flat_"])))
+    } else {
+        None
+    }
+}
+
+/// How many may still be under way after a wait, as in `vmcnt(1)`, `s_waitcnt_vscnt null, 0x1` or `s_wait_dscnt 0x1`.
+/// A wait for two counters at once has that of LDS in its low byte.
+fn allowed(wait: &str, counter: &str) -> Option<usize> {
+    let rest = wait.split_once(counter)?.1;
+    if let Some(number) = rest.strip_prefix('(') {
+        return number.split(')').next()?.parse().ok();
+    }
+    let both = usize::from_str_radix(rest.rsplit_once("0x")?.1, 16).ok()?;
+    Some(if rest.starts_with("_dscnt") { both >> 8 } else { both & 0xff })
+}
+
+/// The lines that are under way in one wave, by counter, and whether any of them may end out of order.
+#[derive(Default)]
+pub(super) struct Waits {
+    open: BTreeMap<&'static str, (Vec<usize>, bool)>,
+    /// Each wait's line, and those that it waited for. The viewer wants a 0 beside each.
+    pub(super) found: Vec<(usize, Vec<[usize; 2]>)>,
+}
+
+impl Waits {
+    pub(super) fn step(&mut self, number: usize, text: &str, gfx: usize) {
+        if let Some((counter, in_order)) = counter(text.split(' ').next().unwrap_or_default(), gfx) {
+            let (lines, unordered) = self.open.entry(counter).or_default();
+            lines.push(number);
+            *unordered |= !in_order;
+        } else if text.starts_with("s_wait") {
+            for (counter, (lines, unordered)) in &mut self.open {
+                let Some(left) = allowed(text, counter).filter(|&left| left == 0 || !*unordered) else { continue };
+                *unordered = false;
+                let ended: Vec<_> = lines.drain(..lines.len().saturating_sub(left)).map(|line| [line, 0]).collect();
+                self.found.extend((!ended.is_empty()).then_some((number, ended)));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_wait_is_for_the_oldest_unless_they_may_end_in_any_order() {
+    let found = |gfx, program: &str| {
+        let mut waits = Waits::default();
+        program.split("; ").enumerate().for_each(|(number, text)| waits.step(number, text, gfx));
+        format!("{:?}", waits.found).replace(", 0]", "]")
+    };
+    let old = "global_load; global_store; s_load; ds_read; s_waitcnt vmcnt(1) lgkmcnt(1); s_waitcnt lgkmcnt(0)";
+    assert_eq!(found(9, old), "[(4, [[0]]), (5, [[2], [3]])]");
+    assert_eq!(found(11, "global_store; s_waitcnt vmcnt(0); s_waitcnt_vscnt null, 0x0"), "[(2, [[0]])]");
+    assert_eq!(found(12, "global_load; global_load; ds_load; s_wait_loadcnt_dscnt 0x100"), "[(3, [[2]]), (3, [[0]])]");
+}

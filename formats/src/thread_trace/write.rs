@@ -1,0 +1,173 @@
+//! A decoded dispatch as the folder that AMD's viewer reads, in version 3.0.0 of its layout, and as the statistics.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::decoder::{Occupancy, Pc, Wave};
+use super::listing::{Line, Listing};
+use super::waits::Waits;
+
+const VERSION: &str = "3.0.0";
+
+#[derive(Serialize)]
+struct WaveFile<'a> {
+    duration: i64,
+    name: String,
+    num_insts: usize,
+    num_stitched: usize,
+    wave: WaveBody<'a>,
+}
+
+#[derive(Serialize)]
+struct WaveBody<'a> {
+    begin: i64,
+    cu: u8,
+    end: i64,
+    id: usize,
+    /// Time, category, stall, duration and line.
+    instructions: Vec<(i64, u32, u32, i32, usize)>,
+    simd: u8,
+    slot: u8,
+    timeline: &'a [[i32; 2]],
+    waitcnt: Vec<(usize, Vec<[usize; 2]>)>,
+}
+
+/// Follows one wave, and gives what each of its instructions adds to hits, latency, stall and idle.
+pub(super) struct Tally {
+    pub(super) busy_until: i64,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, sums: &mut [i64; 4], time: i64, stall: i64, duration: i64) {
+        let idle = time.saturating_sub(self.busy_until).max(0);
+        sums.iter_mut().zip([1, duration, stall, idle]).for_each(|(sum, more)| *sum = sum.saturating_add(more));
+        self.busy_until = self.busy_until.max(time.saturating_add(duration));
+    }
+}
+
+pub(super) struct Folder {
+    path: PathBuf,
+    pub(super) listing: Listing,
+    /// The major version of the GPU.
+    pub(super) gfx: usize,
+    /// The shader engine whose stream is being decoded.
+    pub(super) engine: u64,
+    pub(super) remarks: BTreeSet<String>,
+    /// Each one's file, begin and end, by engine, SIMD, slot and turn.
+    waves: BTreeMap<u64, BTreeMap<u8, BTreeMap<u8, BTreeMap<usize, Value>>>>,
+    /// For each state, how the count of waves in it changes at each time.
+    states: BTreeMap<i32, BTreeMap<i64, i64>>,
+    occupancy: BTreeMap<u64, Vec<[u64; 6]>>,
+    kernels: Vec<Pc>,
+}
+
+impl Folder {
+    pub(super) fn new(path: PathBuf, listing: Listing) -> Result<Self> {
+        std::fs::create_dir(&path)?;
+        let (remarks, waves, states, occupancy) = Default::default();
+        Ok(Self { path, listing, gfx: 0, engine: 0, remarks, waves, states, occupancy, kernels: vec![Pc::default()] })
+    }
+
+    fn write(&self, name: &str, content: &impl Serialize) -> Result<()> {
+        let mut file = BufWriter::new(File::create(self.path.join(name))?);
+        serde_json::to_writer(&mut file, content)?;
+        Ok(file.flush()?)
+    }
+
+    pub(super) fn occupancy(&mut self, event: &Occupancy) {
+        let kernel = self.kernels.iter().position(|&pc| pc == event.pc).unwrap_or_else(|| {
+            self.kernels.push(event.pc);
+            self.kernels.len() - 1
+        });
+        let [unit, simd, slot] = event.place.map(u64::from);
+        let row = [event.time, unit, simd, slot, (event.bits & 1).into(), kernel as u64];
+        self.occupancy.entry(self.engine).or_default().push(row);
+    }
+
+    pub(super) fn wave(&mut self, wave: &Wave) -> Result<()> {
+        let (&Wave { place: [cu, simd, slot], begin, end, .. }, timeline) = (wave, wave.states());
+        if wave.steps().is_empty() && timeline.len() < 3 {
+            return Ok(());
+        }
+        let (mut tally, mut waits, mut instructions) = (Tally { busy_until: begin }, Waits::default(), Vec::new());
+        for step in wave.steps() {
+            let line = (step.pc != Pc::default()).then(|| self.listing.line(step.pc).ok()).flatten();
+            instructions.push((
+                step.time,
+                step.category(),
+                step.stall(),
+                step.duration,
+                line.as_ref().map_or(0, |it| it.number),
+            ));
+            if let Some(line) = line {
+                tally.add(&mut line.sums, step.time, step.stall().into(), step.duration.into());
+                waits.step(line.number, &line.text, self.gfx);
+            }
+        }
+        let mut time = begin;
+        for &[state, duration] in timeline {
+            let changes = self.states.entry(state).or_default();
+            *changes.entry(time).or_default() += 1;
+            time += i64::from(duration);
+            *changes.entry(time).or_default() -= 1;
+        }
+        let turns = self.waves.entry(self.engine).or_default().entry(simd).or_default().entry(slot).or_default();
+        let (id, count) = (turns.len(), instructions.len());
+        let file = format!("se{}_sm{simd}_sl{slot}_wv{id}.json", self.engine);
+        turns.insert(id, json!([file, begin, end]));
+        let wave = WaveBody { begin, cu, end, id, instructions, simd, slot, timeline, waitcnt: waits.found };
+        let name = format!("SE{}", self.engine);
+        self.write(&file, &WaveFile { duration: end - begin, name, num_insts: count, num_stitched: count, wave })
+    }
+
+    fn write_statistics(&self, path: &Path) -> Result<()> {
+        let mut out = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_path(path)?;
+        out.write_record(["CodeObj", "Vaddr", "Instruction", "Hitcount", "Latency", "Stall", "Idle", "Source"])?;
+        let mut lines: Vec<_> = self.listing.lines.iter().collect();
+        lines.sort_by_key(|line| (line.pc.object, line.pc.address));
+        for Line { pc, text, source, sums: [hits, latency, stall, idle], .. } in lines {
+            let [text, source] = [text, source].map(|text| crate::rocprof::csv::inert(text));
+            out.serialize((pc.object, pc.address, text, hits, latency, stall, idle, source))?;
+        }
+        Ok(out.flush()?)
+    }
+
+    /// Returns the remarks.
+    pub(super) fn finish(mut self, statistics: &Path) -> Result<Vec<String>> {
+        self.write_statistics(statistics)?;
+        let row = |Line { number, pc, text, source, sums: [hits, latency, stall, idle], .. }: &Line| {
+            json!([text, 0, number, source, pc.object, pc.address, hits, latency, stall, idle])
+        };
+        let header = "ISA, _, LineNumber, Source, Codeobj, Vaddr, Hit, Latency, Stall, Idle";
+        let code: Vec<_> = self.listing.lines.iter().map(row).collect();
+        self.write("code.json", &json!({"code": code, "header": header, "version": VERSION}))?;
+
+        let family = if self.gfx > 9 { "navi" } else { "vega" };
+        let names = json!({"counter_names": [], "gfxip": self.gfx, "gfxv": family, "global_begin_time": 0,
+            "version": VERSION, "wave_filenames": self.waves});
+        self.write("filenames.json", &names)?;
+
+        let mut occupancy = serde_json::to_value(&self.occupancy)?;
+        for (id, &pc) in self.kernels.iter().enumerate() {
+            let name = self.listing.function(pc).unwrap_or_else(|| format!("{} / {:#x}", pc.object, pc.address));
+            occupancy["dispatches"][id.to_string()] = name.into();
+        }
+        occupancy["version"] = VERSION.into();
+        self.write("occupancy.json", &occupancy)?;
+
+        for (state, changes) in &self.states {
+            let counts =
+                changes.values().scan(0, |count, change| Some(std::mem::replace(count, *count + change) + change));
+            let (name, counts, times): (_, Vec<_>, Vec<_>) =
+                (format!("wstates{state}.json"), counts.collect(), changes.keys().collect());
+            self.write(&name, &json!({"name": name, "state": counts, "time": times}))?;
+        }
+        Ok(self.remarks.into_iter().collect())
+    }
+}

@@ -1,0 +1,82 @@
+//! Attaching to an AMD job, by rocprofiler-sdk's own mechanism. A helper does it, so that it leaves even if gputap dies.
+#![allow(unsafe_code)]
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use gputap_formats::rocm_library;
+use gputap_ring::{ATTACH_VARIABLE, Settings};
+use libloading::Library;
+
+use super::Target;
+use crate::Agent;
+
+const ATTACHED: &str = "attached";
+
+/// Whether it is an AMD job. One that cannot be attached to is an error.
+pub(super) fn serves(target: &Target) -> Result<bool> {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", target.pid)).context("it has ended")?.flatten();
+    let mut names = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok());
+    let is_prepared = names.any(|name| name.trim_end() == "rocp-bg-attach");
+    let has = |library| target.image.files().any(|file| file.is(&[library]));
+    ensure!(
+        is_prepared || !has("libhsa-runtime64") || has("libcuda"),
+        "an AMD job must have been started with ROCP_TOOL_ATTACH=1, on ROCm 7.1 or later, and have begun to use the GPU"
+    );
+    Ok(is_prepared)
+}
+
+/// The time in an AMD job. It ends when this is dropped.
+pub struct Visit(Child);
+
+impl Visit {
+    pub(super) fn begin(target: &Target, settings: &Settings) -> Result<Self> {
+        let (sdk, agent) = (crate::rocm::sdk().map_err(anyhow::Error::msg)?, Agent::install(target.library)?);
+        let attacher = rocm_library("librocprofiler-sdk-rocattach", &[sdk.with_file_name("")]);
+        let attacher = attacher.context("this ROCm has no librocprofiler-sdk-rocattach, by which gputap attaches")?;
+        // The SDK aborts a job that cannot load what it is told to.
+        ensure!(target.uid == settings.uid, "it could not read the interceptor's file. Run gputap as the job's user");
+        ensure!(
+            agent.is_a_file(),
+            "the interceptor must be in a file. Set XDG_CACHE_HOME to a folder that can hold it"
+        );
+        for path in [&sdk, agent.path()] {
+            let is_seen = Path::new(&format!("/proc/{}/root", target.pid)).join(path.strip_prefix("/")?).exists();
+            ensure!(is_seen, "it does not see {}. Run gputap in its container", path.display());
+        }
+        let mut helper = Command::new(std::env::current_exe()?);
+        helper.args(["helper", "visit"]).arg(attacher).arg(target.pid.to_string()).process_group(0);
+        helper.envs(crate::rocm::variables(&sdk, settings)).env_remove("ROCP_TOOL_LIBRARIES");
+        helper.env(ATTACH_VARIABLE, settings.encode()).env("ROCPROF_ATTACH_TOOL_LIBRARY", agent.path());
+        let mut visit = Self(helper.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
+        let said = BufReader::new(visit.0.stdout.as_mut().context("it has a pipe")?).lines();
+        ensure!(said.map_while(Result::ok).any(|line| line == ATTACHED), "rocprofiler-sdk did not get in");
+        Ok(visit)
+    }
+
+    /// The helper's part: it stays until its input ends.
+    pub fn stay(attacher: &Path, pid: i32) -> Result<()> {
+        // SAFETY: these are the functions' types in rocattach.h.
+        unsafe {
+            let library = Library::new(attacher)?;
+            let [attach, detach] = ["rocattach_attach", "rocattach_detach"]
+                .map(|name| library.get::<unsafe extern "C" fn(i32) -> u32>(name));
+            let (status, detach) = (attach?(pid), detach?);
+            ensure!(status == 0, "rocattach_attach failed with status {status}");
+            // If gputap has gone, it leaves at once.
+            let _ = writeln!(std::io::stdout(), "\n{ATTACHED}").and_then(|()| std::io::stdin().read(&mut [0]));
+            detach(pid);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        // Waiting closes its input first. Its status says nothing new.
+        let _ = self.0.wait();
+    }
+}

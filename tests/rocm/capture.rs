@@ -1,0 +1,150 @@
+//! Tracing, pausing and attaching.
+
+use gputap_core::internal::{Allocation, ApiCall, Device, Kernel, Marker, Process, Transfer};
+use rustix::process::Signal;
+
+use super::{gputap, job, looping, run};
+use crate::support::{Outcome, ROCM_JOB, Running, Scratch, eventually, stored, tally};
+
+#[test]
+fn every_field_arrives() {
+    let scratch = Scratch::new();
+    let script = "push=step stream=3 kernel=_Z4fillPf copy=64 allocate=128 pop sleep=1200";
+    run(&scratch, "-r", script).says("Lost nothing").says("no readings in /sys/class/drm/renderD999");
+    let ([kernel], [copy], [gpu]) =
+        (&scratch.rows::<Kernel>()[..], &scratch.rows::<Transfer>()[..], &scratch.rows::<Device>()[..])
+    else {
+        panic!()
+    };
+    let launch = scratch.rows::<ApiCall>().into_iter().find(|call| call.name == "hipLaunchKernel").unwrap();
+    let expected = Kernel {
+        name: "fill(float*)".into(),
+        mangled_name: Some("_Z4fillPf".into()),
+        duration_ns: Some(1000),
+        dispatch_id: Some(1),
+        correlation_id: launch.correlation_id,
+        launch_ns: Some(launch.start_ns),
+        tid: launch.tid,
+        marker: Some("step".into()),
+        step: Some(0),
+        device: Some(0),
+        stream: Some(3),
+        queue: Some(2),
+        grid_threads_x: Some(1024),
+        block_x: Some(256),
+        registers: Some(32),
+        accum_registers: Some(4),
+        scalar_registers: Some(16),
+        shared_bytes: Some(1024),
+        scratch_bytes: Some(16),
+        ..kernel.clone()
+    };
+    assert_eq!((kernel, launch.domain.as_str()), (&expected, "hip_runtime"));
+    assert!((-1_000_000..60_000_000_000).contains(&(kernel.start_ns - launch.start_ns)), "the clocks agree");
+    assert_eq!(
+        (copy.name.as_str(), copy.bytes, copy.stream, copy.step, copy.device),
+        ("Memcpy HtoD", Some(64), Some(3), Some(0), Some(0))
+    );
+    let allocations = scratch.rows::<Allocation>();
+    let allocations: Vec<_> =
+        allocations.iter().map(|it| (it.name.as_str(), it.memory.as_deref(), it.bytes.unwrap())).collect();
+    assert_eq!(allocations, [("allocate", Some("device"), 128), ("free", None, 0), ("allocate", Some("scratch"), 256)]);
+    let names = [gpu.architecture.as_deref(), gpu.uuid.as_deref()].map(Option::unwrap);
+    assert_eq!(
+        (names, gpu.compute_units, gpu.memory_bytes),
+        (["gfx942", "GPU-000000000000abcd"], Some(304), Some(192 << 30))
+    );
+}
+
+#[test]
+fn all_work_finds_its_launch_whichever_calls_are_traced() {
+    let launches = [("hip_runtime", 4 * 2002), ("rccl", 4)];
+    let all = [("hip_runtime", 4 * 2003), ("hsa_core", 4 * 2005), ("rccl", 4)];
+    for (flags, calls) in [("", &launches[..]), ("--kernel-trace", &[]), ("-s", &all)] {
+        let scratch = Scratch::new();
+        let work = "repeat=2000 { stream kernel=k } graph=3 unannounced=hsa collective=ncclKernel synchronize";
+        run(&scratch, &format!("--lossless {flags}"), &format!("threads=4 {{ push=own {work} pop }}"))
+            .says("Lost nothing");
+        let kernels = scratch.rows::<Kernel>();
+        assert_eq!(tally(kernels.iter().map(|kernel| kernel.marker.as_deref())), [(Some("own"), 4 * 2005)]);
+        assert!(
+            tally(kernels.iter().map(|kernel| kernel.dispatch_id.unwrap()))
+                .into_iter()
+                .eq((1..=8020).map(|id| (id, 1)))
+        );
+        assert_eq!(tally(scratch.rows::<ApiCall>().iter().map(|call| call.domain.as_str())), calls, "{flags}");
+    }
+}
+
+#[test]
+fn roctx_pauses_all_threads_and_its_spans_end_anywhere() {
+    let scratch = Scratch::new();
+    let hidden = "threads=2 { kernel=X unannounced=X copy=8 mark=X push=X pop }";
+    let script =
+        format!("start=span kernel=a profiler-stop {hidden} profiler-start threads=1 {{ end mark=m }} kernel=b");
+    run(&scratch, "", &script).says("Left out 4 kernels").says("Lost nothing");
+    assert_eq!(tally(scratch.rows::<Kernel>().iter().map(|kernel| kernel.name.as_str())), [("a", 1), ("b", 1)]);
+    let markers = scratch.rows::<Marker>();
+    let markers = tally(markers.iter().map(|it| (it.name.as_str(), it.kind.as_str(), it.duration_ns.is_some())));
+    let expected =
+        [("m", "mark"), ("roctxProfilerPause", "pause"), ("roctxProfilerResume", "resume"), ("span", "span")];
+    assert_eq!(markers, expected.map(|(name, kind)| ((name, kind, true), 1)));
+}
+
+#[test]
+fn a_killed_job_leaves_what_the_timer_has_flushed_and_a_killed_gputap_leaves_the_job_running() {
+    let scratch = Scratch::with_config("capture.flush_every = '20ms'");
+    let mut running = Running::start(&mut job(&scratch, "-c c.toml -f jsonl -o out", "kernel=k listen raise=9"));
+    let kernels = || {
+        std::fs::read_to_string(scratch.path("gputap-out/out_results.jsonl")).ok().filter(|it| it.contains("kernels"))
+    };
+    eventually(kernels);
+    running.go_on();
+    assert!(!running.wait().success());
+
+    let script = "kernel=k say=ready listen repeat=200 { kernel=k sleep=1 } fork { push=a pop } say=done";
+    let mut running = Running::start(&mut job(&scratch, "-c c.toml --lossless --pmc SQ_WAVES", script));
+    running.expect("ready");
+    running.signal(Signal::KILL);
+    running.wait_alone();
+    running.go_on();
+    running.expect("done");
+}
+
+#[test]
+fn with_no_sdk_or_an_unknown_one_the_job_runs_and_the_message_says_what_is_missing() {
+    let scratch = Scratch::new();
+    let mut without = job(&scratch, "", "kernel=k");
+    Outcome::of(without.env_remove("ROCM_PATH")).success().says("no rocprofiler-sdk was found");
+    for (version, shown) in [("600", "0.6"), ("20100", "2.1")] {
+        let outcome = Outcome::of(job(&scratch, "", "kernel=k").env("STANDIN_VERSION", version)).success();
+        outcome.says(&format!("this is rocprofiler-sdk {shown}, and gputap knows 1.x")).says("0 kernels");
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_prepared_job_is_attached_to_again_and_again_and_another_is_told_how_to_start() {
+    let scratch = Scratch::new();
+    let mut job = looping(&scratch, "kernel=k");
+    for (round, flags) in ["", "", "-r"].into_iter().enumerate() {
+        let mut attach = gputap(&scratch, &format!("attach {} --duration 500ms -d {round} {flags}", job.pid()));
+        let said = Outcome::of(&mut attach).success().says("Lost nothing").stderr;
+        assert_eq!(said.contains("keeps what the first attach asked for"), round == 2);
+        let folder = scratch.path(&round.to_string());
+        assert!(stored::<Kernel>(&folder).iter().filter(|(_, it)| it.name == "k" && it.tid.is_some()).count() > 1);
+        assert_eq!(
+            (stored::<Device>(&folder).len(), stored::<Process>(&folder)[0].1.ended.as_deref()),
+            (1, Some("running"))
+        );
+    }
+    job.signal(Signal::INT);
+    assert!(job.wait().success());
+
+    std::fs::copy(ROCM_JOB.with_file_name("librocprofiler-sdk-rocattach.so.1"), scratch.path("libhsa-runtime64.so.1"))
+        .unwrap();
+    let mut command = scratch.command(&*ROCM_JOB);
+    let mut other = Running::start(command.env("LD_PRELOAD", "./libhsa-runtime64.so.1").args(["say=ready", "listen"]));
+    other.expect("ready");
+    Outcome::of(&mut gputap(&scratch, &format!("attach {}", other.pid()))).refused("ROCP_TOOL_ATTACH=1");
+}
