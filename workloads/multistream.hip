@@ -3,6 +3,7 @@
 #include <hip/hip_runtime.h>
 #include <rocprofiler-sdk-roctx/roctx.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <vector>
 
@@ -20,6 +21,7 @@ int main(int count, char** arguments) {
     if (hipStreamCreate(&stream)) return 2;
   for (int round = 0; round <= rounds; round++) {
     if (round == rounds / 2) roctxProfilerPause(0);
+    if (round == 1) puts("running"), fflush(stdout);
     roctxRangePush("step");
     for (size_t i = 0; i < streams.size(); i++)
       if (round == rounds / 2) hidden<<<1, 1, 0, streams[i]>>>(on_gpu + 64 * i);

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use gputap_core::internal::{ApiCall, Device, Kernel, Marker, Thread, Transfer};
 
-use crate::support::{Outcome, Running, Scratch, corpus, eventually, python, repository, stored, tally};
+use crate::support::{Outcome, Running, Scratch, corpus, files, python, repository, stored, tally};
 
 fn variable(name: &str) -> PathBuf {
     std::env::var_os(name).expect(name).into()
@@ -80,15 +80,10 @@ fn a_job_on_the_emulator_is_attached_to_twice() {
     compile_multistream(&scratch);
     let mut emulator = scratch.command(variable("GPUTAP_EMULATOR"));
     let mut job = Running::start(emulator.env("ROCP_TOOL_ATTACH", "1").args(["./multistream", "1", "1500"]));
-    let maps = format!("/proc/{}/maps", job.pid());
-    eventually(|| std::fs::read_to_string(&maps).unwrap().contains("librocprofiler-sdk-attach").then_some(()));
+    job.expect("running");
     for folder in ["first", "second"] {
         let attach = format!("attach {} --duration 2s -d {folder}", job.pid());
-        eventually(|| {
-            Some(Outcome::of(&mut gputap(&scratch, &attach))).filter(|it| !it.stderr.contains("begun to use"))
-        })
-        .success()
-        .says("Lost nothing");
+        Outcome::of(&mut gputap(&scratch, &attach)).success().says("Lost nothing");
         assert!(
             stored::<Kernel>(&scratch.path(folder)).iter().any(|(_, it)| it.name == "bump(int*)" && it.tid.is_some())
         );
@@ -103,7 +98,11 @@ fn recorded_traces_give_amds_figures_in_a_folder_of_amds_shape() {
     for name in names.split(' ') {
         let (scratch, traces) = (Scratch::new(), variable("GPUTAP_TRACES"));
         let mut convert = scratch.gputap("convert --att-library-path");
-        convert.args(std::env::split_paths(&variable("GPUTAP_DECODER"))).arg("-i").arg(traces.join("data").join(name));
+        convert.args(std::env::split_paths(&variable("GPUTAP_DECODER"))).arg("-i");
+        // Their JSON is cut down to what AMD's test reads.
+        convert.args(
+            files(&traces.join("data").join(name)).into_iter().filter(|it| it.extension() == Some("att".as_ref())),
+        );
         Outcome::of(&mut convert).success();
         let compare = |kind, theirs: PathBuf| {
             Outcome::of(python("thread_traces.py").arg(kind).arg(scratch.path("gputap-out")).arg(theirs))
