@@ -37,7 +37,7 @@ def floor(scratch: Path, toolkit: Path) -> Contender:
     options = ["-O2", "-shared", "-fPIC", "-w", f"-I{wheel}/include", f"-I{toolkit}/include", f"-Wl,-rpath,{wheel}/lib"]
     subprocess.run(["g++", *options, "-o", library, HERE / "cupti_floor.cpp", cupti], check=True)
     injected = {"CUDA_INJECTION64_PATH": str(library), "NVTX_INJECTION64_PATH": str(cupti)}
-    return Contender(environment={"PROBE": "kernel,launchapi,nvtx,timer", "MS": "1000", **injected})
+    return Contender(environment={"PROBE": "kernel,launchapi,nvtx,timer", "MS": "500", **injected})
 
 
 def measure(contender: Contender, steps: int, shapes: tuple[str, ...] = SHAPES) -> dict[str, Figures]:

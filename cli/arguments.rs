@@ -60,6 +60,17 @@ pub(crate) enum Command {
     },
     /// Record a running job again
     Resume(Chosen),
+    /// Have a running capture write out its flight recorder and close its open files
+    Dump(Chosen),
+    /// Finish the Parquet files that a gputap which was killed, or could not reach its store, has left
+    Recover {
+        /// Where that gputap wrote: a folder or a URL
+        #[arg(value_name = "DIR")]
+        directory: String,
+        /// Its config, if that has `state_dir` or the store's `options`
+        #[arg(short, long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
     /// Work that gputap has a process of its own do, since it starts a vendor's library
     #[command(hide = true, subcommand)]
     Helper(Helper),
@@ -113,6 +124,9 @@ pub(crate) struct RunFlags {
     /// Libraries to preload into the job alone, after those of ROCPROF_PRELOAD
     #[arg(long, value_name = "LIBRARY", num_args = 1..)]
     pub(crate) preload: Vec<OsString>,
+    /// With `continue`, the job runs, and its status is its own, whatever fails in gputap
+    #[arg(long, value_name = "WHAT", default_value = "stop")]
+    pub(crate) on_error: OnError,
     /// Attach to this process, as `gputap attach` does, and start none
     #[arg(short = 'p', long, visible_alias = "pid", value_name = "PID", conflicts_with_all = ["command", "preload"])]
     pub(crate) attach: Option<u32>,
@@ -127,6 +141,12 @@ pub(crate) struct RunFlags {
     pub(crate) command: Vec<OsString>,
     #[command(flatten)]
     pub(crate) capture: CaptureFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum OnError {
+    Stop,
+    Continue,
 }
 
 #[derive(Args)]
@@ -147,6 +167,9 @@ pub(crate) struct CaptureFlags {
     /// Make the job wait for gputap, where records would else be dropped and counted
     #[arg(long)]
     pub(crate) lossless: bool,
+    /// Keep the aggregates, and the detail only around a slow step, a crash or `gputap dump`
+    #[arg(long)]
+    pub(crate) flight_recorder: bool,
     /// Record the layers of Arm NN programs that have profiling turned on
     #[arg(long)]
     pub(crate) armnn: bool,

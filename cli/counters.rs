@@ -74,7 +74,10 @@ pub(crate) fn validate(capture: &Capture) -> Result<()> {
         "the traced compute unit and SIMDs must be below 16"
     );
     ensure!(capture.att_shader_engine_mask != 0, "the mask of traced shader engines must not be 0");
-    ensure!((1 << 20..=2 << 30).contains(&capture.att_buffer_size.0), "a thread trace's buffer must be 1 MiB to 2 GiB");
+    ensure!(
+        (1 << 20..2 << 30).contains(&capture.att_buffer_size.0),
+        "a thread trace's buffer must be 1 MiB or more, and under 2 GiB"
+    );
     Ok(())
 }
 

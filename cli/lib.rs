@@ -38,6 +38,7 @@ pub fn main(registry: Registry) -> ExitCode {
     let Arguments { command, log_level } = rocprofv3::parse();
     messages::install(&log_level);
     gputap_host::share_one_heap();
+    gputap_host::survive_size_limits();
     let outcome = match command {
         Command::Run(run) => commands::run(&run, &registry),
         Command::Attach(flags) => commands::attach(flags.pid, flags.duration.map(|it| it.0), &flags.capture, &registry),
@@ -50,6 +51,8 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Pause { chosen, release } => {
             commands::steer(if release { Order::Release } else { Order::Pause }, &chosen)
         }
+        Command::Dump(chosen) => commands::steer(Order::Dump, &chosen),
+        Command::Recover { directory, config } => commands::recover(directory, config),
         Command::Resume(chosen) => commands::steer(Order::Resume, &chosen),
     };
     outcome.unwrap_or_else(|error| {

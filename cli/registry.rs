@@ -29,6 +29,7 @@ impl Default for Registry {
             .stage("filter", internal::filter)
             .stage("rename", internal::rename)
             .stage("aggregate", internal::aggregate)
+            .stage("flight_recorder", internal::flight_recorder)
     }
 }
 

@@ -17,6 +17,8 @@ type Naming = fn(&Format) -> &'static str;
 const OF_A_RUN: Naming = |format| if format.is_rocprofs { "%hostname%/%pid%" } else { "%tag%-%run%" };
 const OF_A_CONVERSION: Naming = |_| "out";
 
+const RECORDER: &str = "flight_recorder";
+
 pub(crate) fn of_capture(flags: &CaptureFlags) -> Result<Config> {
     let (mut config, trace) = (of_output(&flags.output)?, &flags.trace);
     let kinds = [
@@ -40,6 +42,9 @@ pub(crate) fn of_capture(flags: &CaptureFlags) -> Result<Config> {
     counters::apply(&mut config.capture, &flags.hardware)?;
     thread_trace(&mut config.capture, &flags.att);
     counters::validate(&config.capture)?;
+    if flags.flight_recorder && config.stages.iter().all(|stage| stage.kind != RECORDER) {
+        config.stages.push(Component::new(RECORDER));
+    }
     if config.capture.pc_sampling && config.stages.iter().all(|stage| stage.kind != "pc_decode") {
         config.stages.insert(0, Component::new("pc_decode"));
     }
@@ -80,8 +85,9 @@ fn control(capture: &mut Capture, flags: &ControlFlags) -> Result<()> {
 /// Puts the flags' stages ahead of the aggregate, which there always is.
 fn choose_stages(stages: &mut Vec<Component>, flags: &OutputFlags) {
     let aggregate = stages.iter().position(|stage| stage.kind == "aggregate").unwrap_or_else(|| {
-        stages.push(Component::new("aggregate"));
-        stages.len() - 1
+        let place = stages.iter().position(|stage| stage.kind == RECORDER).unwrap_or(stages.len());
+        stages.insert(place, Component::new("aggregate"));
+        place
     });
     let forms =
         [(flags.mangled_kernels, "mangled"), (flags.truncate_kernels, "truncated"), (flags.kernel_rename, "marker")];
@@ -122,6 +128,11 @@ fn with_naming(flags: &OutputFlags, naming: Naming) -> Result<Config> {
     let is_twice_controlled = config.capture.selected_regions && !config.capture.collection_period.is_empty();
     ensure!(!is_twice_controlled, "`selected_regions` and `collection_period` exclude each other");
     choose_stages(&mut config.stages, flags);
+    let mut ahead = config.stages.iter().take_while(|stage| stage.kind != "aggregate");
+    ensure!(
+        ahead.all(|stage| stage.kind != RECORDER),
+        "`{RECORDER}` must come after `aggregate`, which needs all rows"
+    );
     choose_sinks(&mut config.sinks, flags);
     if let Some((sink, folder)) =
         config.sinks.iter_mut().find(|sink| sink.kind == "parquet").zip(flags.output_directory.as_ref())

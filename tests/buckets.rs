@@ -1,48 +1,9 @@
-//! Parquet into a real MinIO. Every client is given keys and the local endpoint, so none looks for a cloud.
-
-use std::process::Command;
+//! Parquet into a real MinIO.
 
 use gputap_core::Table;
 
-use crate::support::{Outcome, Running, Scratch, as_json, eventually, files, free_port, python, repository, tool};
-
-const USER: &str = "tester";
-const PASSWORD: &str = "right-hunter2";
-
-struct Minio {
-    port: u16,
-    _server: Running,
-}
-
-impl Minio {
-    fn start(scratch: &Scratch) -> Self {
-        let (port, mut server) = (free_port(), scratch.command(tool("minio")));
-        server
-            .envs([("MINIO_ROOT_USER", USER), ("MINIO_ROOT_PASSWORD", PASSWORD)])
-            .env("HOME", scratch.path("minio-home"));
-        server.envs(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"].map(|name| (name, "off")));
-        server.args(["server", "--quiet", "--address", &format!("127.0.0.1:{port}"), "minio"]);
-        let minio = Self { port, _server: Running::start(&mut server).serving(port) };
-        eventually(|| Outcome::of(minio.client().arg("make")).status.success().then_some(()));
-        minio
-    }
-
-    fn client(&self) -> Command {
-        let mut client = python("bucket.py");
-        client.env("AWS_EC2_METADATA_DISABLED", "true").args([&self.port.to_string(), USER, PASSWORD]);
-        client
-    }
-
-    /// Where it is, and a home folder that has no profile.
-    fn place(&self, scratch: &Scratch) -> [(&str, String); 3] {
-        let url = format!("http://127.0.0.1:{}", self.port);
-        [
-            ("AWS_ENDPOINT_URL", url.clone()),
-            ("AWS_METADATA_ENDPOINT", url),
-            ("HOME", scratch.path("").display().to_string()),
-        ]
-    }
-}
+use crate::support::minio::{Minio, PASSWORD, USER};
+use crate::support::{Outcome, Scratch, as_json, files, repository};
 
 #[test]
 #[ignore = "needs MinIO in GPUTAP_TOOLS"]

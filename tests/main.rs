@@ -24,3 +24,4 @@ mod self_test;
 mod sinks;
 mod stages;
 mod support;
+mod surviving;

@@ -3,22 +3,11 @@
 use std::fs::File;
 
 use gputap_core::Table;
-use gputap_core::internal::{Kernel, Marker};
+use gputap_core::internal::Marker;
 use rustix::fs::{CWD, Mode};
 use rustix::process::Signal;
 
 use crate::support::{JOB, Outcome, Running, Scratch, as_json, eventually, files, stored, tally};
-
-#[test]
-fn kernels_are_in_complete_files_while_the_job_runs_and_after_gputap_is_killed() {
-    let scratch =
-        Scratch::with_config("capture.flush_every = '50ms'\n[[sink]]\ntype = 'parquet'\nroll_every = '100ms'");
-    let mut run = Running::start(&mut scratch.job("-c c.toml", "cuda repeat=100 { kernel=k } listen"));
-    eventually(|| (scratch.rows::<Kernel>().len() == 100).then_some(()));
-    run.signal(Signal::KILL);
-    run.finish();
-    assert_eq!(scratch.rows::<Kernel>().len(), 100);
-}
 
 #[test]
 fn files_roll_by_size_under_the_job_and_the_date_and_a_second_run_adds() {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use gputap_config::Config;
 use gputap_core::Run;
-use gputap_core::internal::{Pipeline, Report};
+use gputap_core::internal::{Manner, Pipeline, Report};
 use gputap_host::{Live, Seen};
 
 use crate::arguments::CaptureFlags;
@@ -24,10 +24,13 @@ impl Capture {
         flags: &CaptureFlags,
         program: &str,
         attached: Option<u32>,
+        goes_on: bool,
         registry: &Registry,
     ) -> Result<Self> {
         let mut config = settings::of_capture(flags)?;
         let mut run = Run::new(config.job.as_ref(), program, gputap_host::own_rank()).live(config.capture.lag());
+        let deadline = Some(config.capture.drain_timeout.0);
+        run.manner = Manner { is_lossless: config.capture.lossless, goes_on, deadline };
         let (pipeline, summary) = super::prepare(&config, &flags.output, &mut run, registry)?;
         config.capture.att_folder = Some(settings::trace_folder(&config, &flags.output, &run));
         counters::check(&config.capture.pmc)?;

@@ -1,9 +1,10 @@
 //! `gputap run`.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -11,7 +12,7 @@ use gputap_core::internal::printable;
 use gputap_host::{ARMNN_ADVICE, Agent, Job};
 
 use super::capture::{self, Capture};
-use crate::arguments::RunFlags;
+use crate::arguments::{OnError, RunFlags};
 use crate::{Registry, counters, messages};
 
 const NOBODY_CONNECTED: [&str; 6] = [
@@ -27,7 +28,7 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
     if flags.list_avail {
         let all = counters::available(&flags.capture.hardware.pmc).context("cannot list the counters")?;
         let lines: Vec<_> = all.iter().map(|(name, about)| printable(&format!("{name:<60} {about}"), 400)).collect();
-        messages::show(std::io::stdout(), &lines);
+        messages::show(io::stdout(), &lines);
         return Ok(ExitCode::SUCCESS);
     }
     if let Some(pid) = flags.attach {
@@ -35,33 +36,51 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
         return super::attach(pid, duration, &flags.capture, registry);
     }
     let (program, arguments) = flags.command.split_first().context("no command was given")?;
-    let Capture { config, run, mut pipeline, summary, mut live } =
-        Capture::prepare(&flags.capture, &base_name(program), None, registry)?;
-    let agent = Agent::install(super::AGENT)?;
-
+    let goes_on = flags.on_error == OnError::Continue;
     super::block_on(async {
-        pipeline.open().await?;
-        let mut job = match Job::start(program, arguments, &flags.preload, &agent, &mut live) {
-            Ok(job) => job,
-            Err(error) => {
-                tracing::error!("cannot start {}: {error}", program.display());
-                // As a shell would have it.
-                return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
+        match start(program, arguments, flags, registry).await {
+            Ok((Ok(job), capture)) => follow(job, capture).await,
+            Ok((Err(error), _)) if !goes_on => Ok(not_started(program, &error)),
+            Err(error) if !goes_on => Err(error),
+            failure => {
+                failure.err().into_iter().for_each(|error| tracing::error!("the job runs without gputap: {error:#}"));
+                Ok(not_started(program, &Job::become_it(program, arguments, &flags.preload)))
             }
-        };
-        let ending = live.ending();
-        let drained = tokio::spawn(async move { pipeline.run(&run, Box::new(live)).await });
-        let status = job.wait().await;
-        ending.command_ended(status.as_ref().ok().copied());
-        let status = status.context("cannot tell how the job ended");
-        let report = tokio::select! {
-            report = drained => report?,
-            () = job.interrupted() => {
-                tracing::error!("interrupted: what the sinks had not stored yet is lost");
-                return Ok(gputap_host::end_like(status?));
-            }
-        };
+        }
+    })
+}
 
+/// As a shell would have it.
+fn not_started(program: &OsString, error: &io::Error) -> ExitCode {
+    tracing::error!("cannot start {}: {error}", program.display());
+    ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+}
+
+async fn start(
+    program: &OsString,
+    arguments: &[OsString],
+    flags: &RunFlags,
+    registry: &Registry,
+) -> Result<(io::Result<Job>, Capture)> {
+    let goes_on = flags.on_error == OnError::Continue;
+    let mut capture = Capture::prepare(&flags.capture, &base_name(program), None, goes_on, registry)?;
+    let agent = Agent::install(super::AGENT)?;
+    if goes_on { capture.pipeline.open_what_works().await } else { capture.pipeline.open().await }?;
+    Ok((Job::start(program, arguments, &flags.preload, agent, &mut capture.live), capture))
+}
+
+/// From here on, nothing that fails changes the job's status.
+async fn follow(mut job: Job, Capture { config, run, pipeline, summary, live }: Capture) -> Result<ExitCode> {
+    let (ending, board) = (live.ending(), run.board.clone());
+    let drained = tokio::spawn(async move { pipeline.run(&run, Box::new(live)).await });
+    let status = job.wait().await;
+    board.dumps.fetch_add(status.as_ref().is_ok_and(|status| !status.success()).into(), Relaxed);
+    ending.command_ended(status.as_ref().ok().copied());
+    let report = tokio::select! {
+        report = drained => report.map_err(|error| tracing::error!("gputap failed: {error}")),
+        () = job.interrupted() => Err(tracing::error!("interrupted. `gputap recover` finishes the Parquet files")),
+    };
+    if let Ok(report) = report {
         let lines = match ending.seen().processes {
             0 if config.capture.armnn => {
                 let advice = format!("  {ARMNN_ADVICE}, leave m_FileOnly off, and share gputap's network namespace.");
@@ -73,9 +92,9 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
             }
             _ => capture::lines(&summary, &report, ending.seen()),
         };
-        messages::show(std::io::stderr(), &lines);
-        Ok(gputap_host::end_like(status?))
-    })
+        messages::show(io::stderr(), &lines);
+    }
+    Ok(gputap_host::end_like(status.context("cannot tell how the job ended")?))
 }
 
 fn base_name(program: &OsString) -> String {

@@ -1,4 +1,4 @@
-//! `gputap pause` and `gputap resume`.
+//! `gputap pause`, `resume` and `dump`.
 
 use std::process::ExitCode;
 
@@ -21,6 +21,9 @@ pub(crate) fn steer(order: Order, chosen: &Chosen) -> Result<ExitCode> {
     let mut status = ExitCode::SUCCESS;
     for capture in captures {
         match capture.tell(order) {
+            Ok(()) if order == Order::Dump => {
+                tracing::info!("run {} writes what it holds, within seconds", capture.run)
+            }
             Ok(()) => {
                 tracing::info!("{} run {}", if order == Order::Resume { "resumed" } else { "paused" }, capture.run)
             }

@@ -41,6 +41,8 @@ pub struct Capture {
     pub device_readings: bool,
     /// How often.
     pub read_every: Period,
+    /// How often gputap's own state is read.
+    pub health_every: Period,
     /// Whether Arm NN's runtimes are served.
     pub armnn: bool,
     /// The hardware counters to read for each dispatch.
@@ -126,13 +128,14 @@ impl Default for Capture {
             step_kernel: "multi_tensor_apply".parse().expect("it is a pattern"),
             lossless: false,
             ring_size: Bytes(2 << 20),
-            flush_every: Period(Duration::from_secs(1)),
+            flush_every: Period(Duration::from_millis(500)),
             drain_timeout: Period(Duration::from_secs(30)),
             selected_regions: false,
             pause_calls: PauseCalls::Obey,
             collection_period: Vec::new(),
             device_readings: true,
             read_every: Period(Duration::from_secs(1)),
+            health_every: Period(Duration::from_secs(10)),
             armnn: false,
             pmc: Vec::new(),
             kernel_include: LightPattern::default(),

@@ -23,8 +23,8 @@ pub mod internal {
     pub use crate::histogram::Histogram;
     pub use crate::ledger::{Balance, Cause, Report};
     pub use crate::pipeline::{Intake, Outlet, Pipeline, Source};
-    pub use crate::run::{printable, unix_now_ns};
-    pub use crate::stages::{Stepper, aggregate, filter, rename};
+    pub use crate::run::{Board, Manner, printable, unix_now_ns};
+    pub use crate::stages::{Stepper, aggregate, filter, flight_recorder, rename};
     pub use crate::table::declarations::*;
     pub use crate::table::{Cell, Column, Fields, Origin, Row, SCHEMA_VERSION, Text, batches, text};
 }

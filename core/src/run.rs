@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::code::CodeObjects;
@@ -29,6 +30,34 @@ pub struct Run {
     /// The code that its job has loaded onto GPUs.
     #[doc(hidden)]
     pub code: CodeObjects,
+    /// What its parts tell each other.
+    #[doc(hidden)]
+    pub board: Arc<Board>,
+    /// How it behaves when something is in the way.
+    #[doc(hidden)]
+    pub manner: Manner,
+}
+
+/// What the parts of a run tell each other, outside the flow of rows.
+#[derive(Debug, Default)]
+pub struct Board {
+    /// How often all that is held back has been asked for.
+    pub dumps: AtomicU64,
+    /// The bytes in the fullest queue before a sink, since this was last taken.
+    pub queue_bytes: AtomicU64,
+    /// The bytes of closed files that are not in their stores yet.
+    pub spool_bytes: AtomicU64,
+}
+
+/// How a run behaves when something is in the way.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Manner {
+    /// The job waits where rows would else be dropped.
+    pub is_lossless: bool,
+    /// It starts though a sink cannot write yet.
+    pub goes_on: bool,
+    /// How long a sink may wait for its store at the end. `None` is for as long as it takes.
+    pub deadline: Option<Duration>,
 }
 
 impl Run {
@@ -49,6 +78,8 @@ impl Run {
             has_raw: Some(true),
             settings: "{}".into(),
             code: CodeObjects::default(),
+            board: Arc::default(),
+            manner: Manner::default(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub mod armnn;
 mod code;
+pub mod journal;
 mod jsonl;
 mod kineto;
 mod otf2;

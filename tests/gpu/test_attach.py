@@ -80,3 +80,13 @@ def test_cupti_is_lent_to_torch_profiler_and_taken_back(capture, flags):
     counts = kernels.groupby("step").size()
     assert job.returncode == 0 and capture.table("losses").empty and kernels.dispatch_id.is_unique
     assert list(counts.index) == [0, 1, 2, 9, 10, 11, 18, 19, 20] and counts[1:].nunique() == 1
+
+
+def test_a_graph_that_was_captured_before_the_attach_is_recorded(capture):
+    with OnRequest() as job:
+        job.ask("replay 1")
+        job.tell("replay 4")
+        assert attach(job, capture.folder, "1s").returncode == 0
+        job.answer()
+    kernels = capture.table("kernels")
+    assert job.returncode == 0 and len(kernels) > 1000 and kernels.graph_id.notna().all() and kernels.name.nunique() == 2

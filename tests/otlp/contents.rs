@@ -210,10 +210,13 @@ fn in_prometheus(name: &str, point: &Value) -> String {
 #[ignore = "needs the OTLP protos in GPUTAP_PYTHON"]
 fn the_dashboard_and_the_manual_name_only_what_is_sent_while_the_job_runs() {
     let (scratch, receiver) = beside_parquet("http", "", "interval = '1s'");
+    let config = std::fs::read_to_string(scratch.path("c.toml")).unwrap();
+    std::fs::write(scratch.path("c.toml"), format!("capture.health_every = '200ms'\n{config}")).unwrap();
     let _run = Running::start(scratch.job("-c c.toml", &format!("cuda {STEP} listen")).env("LD_LIBRARY_PATH", &*NVML));
     let has = |all: &std::collections::BTreeMap<(String, _, _), _>, name| all.keys().any(|key| key.0 == name);
     let all = eventually(|| {
-        Some(series(&receiver.taken("metrics"))).filter(|all| has(all, "gputap.step.duration") && has(all, "hw.power"))
+        Some(series(&receiver.taken("metrics")))
+            .filter(|all| ["gputap.step.duration", "hw.power", "gputap.lag"].into_iter().all(|name| has(all, name)))
     });
     let labels = all
         .values()

@@ -148,3 +148,28 @@ fn a_prepared_job_is_attached_to_again_and_again_and_another_is_told_how_to_star
     other.expect("ready");
     Outcome::of(&mut gputap(&scratch, &format!("attach {}", other.pid()))).refused("ROCP_TOOL_ATTACH=1");
 }
+
+#[test]
+fn a_forked_child_records_its_own_kernels_and_exits_though_counters_are_read() {
+    for flags in ["", "--pmc SQ_WAVES"] {
+        let scratch = Scratch::new();
+        run(&scratch, flags, "mark=parent fork { mark=idle } fork { kernel=child synchronize } kernel=parent");
+        let kernels = scratch.rows_with_origin::<Kernel>();
+        assert_eq!(tally(kernels.iter().map(|(_, it)| it.name.as_str())), [("child", 1), ("parent", 1)]);
+        assert_ne!(kernels[0].0.pid, kernels[1].0.pid);
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn code_that_is_loaded_between_two_attaches_has_its_names() {
+    let scratch = Scratch::new();
+    let script = "hip say=ready listen sleep=700 kernel=late say=loaded until-interrupted { kernel=late sleep=2 }";
+    let mut job = Running::start(scratch.command(&*ROCM_JOB).env("ROCP_TOOL_ATTACH", "1").args(script.split(' ')));
+    for said in ["ready", "loaded"] {
+        job.expect(said);
+        Outcome::of(&mut gputap(&scratch, &format!("attach {} --duration 300ms", job.pid()))).success();
+        job.go_on();
+    }
+    assert!(matches!(tally(scratch.rows::<Kernel>().iter().map(|it| it.name.as_str()))[..], [("late", _)]));
+}

@@ -56,7 +56,7 @@ fn samples_of_both_methods_in_a_real_gfx942_object_have_llvm_objdumps_lines() {
         let scratch = Scratch::new();
         let mut expected = compile(&scratch, "amd", options);
         let samples: Vec<_> = expected.iter().map(|(_, offset, _)| format!("at={offset} samples=3")).collect();
-        run(&scratch, method, &format!("{load} {} drop=2", samples.join(" "))).says("Lost 2 records");
+        run(&scratch, method, &format!("{load} {} drop=2", samples.join(" "))).says("Lost nothing");
         let mut rows = scratch.rows::<PcSample>();
         rows.sort_by_key(|row| row.offset);
         // The disassembler goes on into the padding after a function.

@@ -139,7 +139,7 @@ fn on_nvidia_it_says_what_to_use_instead_and_tracing_goes_on() {
     let scratch = Scratch::new();
     scratch.run("--att", "cuda kernel=k").says("On NVIDIA, use --pc-sampling");
     assert_eq!(scratch.rows::<Kernel>().len(), 1);
-    Outcome::of(&mut scratch.job("--att --att-buffer-size 12", "say=ran")).refused("1 MiB to 2 GiB");
+    Outcome::of(&mut scratch.job("--att --att-buffer-size 12", "say=ran")).refused("under 2 GiB");
     Outcome::of(&mut scratch.job("--att --att-activity 8", "say=ran")).refused("`--att-activity`");
 }
 

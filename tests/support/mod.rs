@@ -1,6 +1,7 @@
 //! What the tests share: a scratch folder to run gputap in, and ways to read what it wrote.
 
 mod build;
+pub(crate) mod minio;
 mod receiver;
 mod running;
 

@@ -8,8 +8,6 @@ use tokio::time::Instant;
 
 use crate::Batch;
 
-const TICK: Duration = Duration::from_secs(1);
-
 /// A batch holds its room until the receiver has taken it.
 type Queued = (Batch, OwnedSemaphorePermit);
 
@@ -24,6 +22,7 @@ pub(super) struct Receiver {
     room: Arc<Semaphore>,
     /// Set once the last tick has been handled, so that slow ticks cannot starve the batches.
     next_tick: Option<Instant>,
+    tick: Duration,
 }
 
 /// Why a batch was not taken.
@@ -33,15 +32,19 @@ pub(super) enum Refusal {
     Closed,
 }
 
-pub(super) fn channel(capacity: usize) -> (Sender, Receiver) {
+pub(super) fn channel(capacity: usize, tick: Duration) -> (Sender, Receiver) {
     let ((sender, receiver), room) = (flume::unbounded(), Arc::new(Semaphore::new(capacity)));
-    (Sender { queue: sender, room: room.clone(), capacity }, Receiver { queue: receiver, room, next_tick: None })
+    (Sender { queue: sender, room: room.clone(), capacity }, Receiver { queue: receiver, room, next_tick: None, tick })
 }
 
 impl Sender {
     /// Even the largest batch can pass, one at a time.
     fn weight(&self, batch: &Batch) -> u32 {
         batch.bytes().min(self.capacity / 2 + 1) as u32
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.capacity.saturating_sub(self.room.available_permits()) as u64
     }
 
     pub(super) async fn send(&self, batch: Batch) -> Result<(), Refusal> {
@@ -69,7 +72,7 @@ pub(super) enum Event {
 impl Receiver {
     /// `None` once the sender has gone and all is taken.
     pub(super) async fn next(&mut self) -> Option<Event> {
-        let due = *self.next_tick.get_or_insert_with(|| Instant::now() + TICK);
+        let due = *self.next_tick.get_or_insert_with(|| Instant::now() + self.tick);
         tokio::select! {
             biased;
             () = tokio::time::sleep_until(due) => self.next_tick.take().map(|_| Event::Tick),

@@ -7,6 +7,8 @@ mod stage;
 #[cfg(test)]
 pub(crate) mod tests;
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -14,10 +16,11 @@ use futures::future::join_all;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use crate::Run;
 use crate::ledger::{Account, Cause, Report};
+use crate::run::{Board, printable};
 use crate::table::declarations::Rows;
 use crate::table::{Batch, Text, text};
-use crate::{Run, run::printable};
 use channel::{Refusal, Sender, channel};
 pub use sink::Sink;
 pub use source::{Intake, Source};
@@ -27,6 +30,9 @@ const STAGE_QUEUE_BYTES: usize = 4 << 20;
 /// Queues share their batches, so several sinks that lag take no more than the one that lags most.
 /// All that waits for its step can be let go at once, and must find room.
 const SINK_QUEUE_BYTES: usize = crate::stages::HELD_BYTES + (48 << 20);
+const SINK_TICK: Duration = Duration::from_secs(1);
+/// What a stage holds back is not in the journal yet, so it is let go on time.
+const STAGE_TICK: Duration = Duration::from_millis(100);
 const CLOSING_PATIENCE: u32 = 20;
 
 /// A sink, ready to be run.
@@ -60,6 +66,17 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Likewise, but leaves out those that cannot, with a word, unless that is all.
+    pub async fn open_what_works(&mut self) -> Result<()> {
+        for mut outlet in std::mem::take(&mut self.outlets) {
+            match outlet.sink.open().await {
+                Ok(()) => self.outlets.push(outlet),
+                Err(error) => tracing::warn!("the {} sink cannot write, and is left out: {error:#}", outlet.name),
+            }
+        }
+        self.outlets.first().map(drop).context("no sink can write")
+    }
+
     /// Runs until the source has ended and all has drained, in order from the source to the sinks.
     pub async fn run(self, run: &Run, source: Box<dyn Source>) -> Report {
         let account = Account::new(run.origin().clone(), self.outlets.iter().map(|outlet| outlet.name.clone()));
@@ -67,20 +84,22 @@ impl Pipeline {
         let sink_queue_bytes = if run.lag().is_some() { SINK_QUEUE_BYTES } else { STAGE_QUEUE_BYTES };
         let (mut branches, mut sinks) = (Vec::new(), Vec::new());
         for (index, Outlet { name, sink, stages, lossless }) in self.outlets.into_iter().enumerate() {
-            let (account, (queue, input)) = (account.of_sink(index), channel(sink_queue_bytes));
+            let (account, (queue, input)) = (account.of_sink(index), channel(sink_queue_bytes, SINK_TICK));
             let stages = stages.into_iter().map(|stage| stage::Running::new(stage, &account)).collect();
             let complaints = Complaints::new(format!("the {name} sink"), &account);
             let running = sink::Running { sink, stages, account: account.clone(), complaints };
             let limit = (!lossless).then_some(self.drain_timeout);
             sinks.push((Watch { name, account: account.clone(), limit }, tokio::spawn(running.drive(input))));
-            branches.push(Branch { queue, account, waits: lossless });
+            branches.push(Branch { queue, account, waits: lossless, board: Some(run.board.clone()) });
         }
 
         let (mut next, mut stages) = (Next(branches), Vec::new());
         for stage in self.stages.into_iter().rev() {
-            let (queue, input) = channel(STAGE_QUEUE_BYTES);
-            let after =
-                std::mem::replace(&mut next, Next(vec![Branch { queue, account: account.clone(), waits: true }]));
+            let (queue, input) = channel(STAGE_QUEUE_BYTES, STAGE_TICK);
+            let after = std::mem::replace(
+                &mut next,
+                Next(vec![Branch { queue, account: account.clone(), waits: true, board: None }]),
+            );
             stages.push(tokio::spawn(stage::Running::new(stage, &account).drive(input, after)));
         }
 
@@ -135,11 +154,14 @@ struct Branch {
     queue: Sender,
     account: Account,
     waits: bool,
+    /// Before a sink.
+    board: Option<Arc<Board>>,
 }
 
 impl Next {
     async fn send(&self, batch: Batch) {
-        for Branch { queue, account, waits } in &self.0 {
+        for Branch { queue, account, waits, board } in &self.0 {
+            board.iter().for_each(|board| _ = board.queue_bytes.fetch_max(queue.bytes(), Relaxed));
             let reason = match if *waits { queue.send(batch.clone()).await } else { queue.try_send(batch.clone()) } {
                 Ok(()) => continue,
                 Err(Refusal::Full) => text!("it was too slow"),

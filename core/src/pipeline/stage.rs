@@ -22,7 +22,7 @@ pub trait Stage: Send {
         false
     }
 
-    /// Called about once a second.
+    /// Called about once a second, or more often.
     fn tick(&mut self, _out: &mut Emitter) -> Result<()> {
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod filter;
+mod recorder;
 mod rename;
 mod stepper;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod tests;
 
 pub use aggregate::aggregate;
 pub use filter::filter;
+pub use recorder::flight_recorder;
 pub use rename::rename;
 pub(crate) use stepper::HELD_BYTES;
 pub use stepper::Stepper;

@@ -11,5 +11,7 @@ const VERSION_KEY: &str = "gputap.schema_version";
 const TABLE_KEY: &str = "gputap.table";
 /// So that a file that was taken out of its folder still knows its job.
 const JOB_KEY: &str = "gputap.job";
+/// The key in a file's metadata of the host that wrote it.
+pub const HOST_KEY: &str = "gputap.host";
 /// pyarrow refuses a folder whose partition is also a column, when it guesses another type for the partition.
 const PARTITION_COLUMN: &str = "job";

@@ -9,7 +9,7 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::{JOB_KEY, PARTITION_COLUMN, TABLE_KEY, VERSION_KEY};
+use super::{HOST_KEY, JOB_KEY, PARTITION_COLUMN, TABLE_KEY, VERSION_KEY};
 
 /// Columns that rise from row to row, and so take a few bits each as differences.
 const RISING: [&str; 5] = ["start_ns", "launch_ns", "time_ns", "dispatch_id", "correlation_id"];
@@ -23,10 +23,10 @@ pub fn stored_columns(records: &RecordBatch) -> Result<RecordBatch> {
     Ok(records)
 }
 
-/// The options of a file of this table and job.
-pub fn writer_options(table: Table, job: &str) -> ArrowWriterOptions {
+/// The options of a file of this table and job, that this host writes.
+pub fn writer_options(table: Table, job: &str, host: &str) -> ArrowWriterOptions {
     let version = SCHEMA_VERSION.to_string();
-    let metadata = [(VERSION_KEY, version.as_str()), (TABLE_KEY, table.name()), (JOB_KEY, job)];
+    let metadata = [(VERSION_KEY, version.as_str()), (TABLE_KEY, table.name()), (JOB_KEY, job), (HOST_KEY, host)];
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         // A row group is held in memory until it ends.

@@ -33,6 +33,8 @@ struct Object {
 
 pub(super) struct Listing {
     files: BTreeMap<u64, PathBuf>,
+    /// Each id with where it was loaded, the latest last.
+    loaded: Vec<(u64, [u64; 3])>,
     comgr: Comgr,
     objects: HashMap<u64, Object>,
     places: foldhash::HashMap<Pc, usize>,
@@ -43,7 +45,16 @@ impl Listing {
     /// `None` without any code object.
     pub(super) fn new(files: BTreeMap<u64, PathBuf>, comgr: Comgr) -> Option<Self> {
         let (objects, places, lines) = Default::default();
-        (!files.is_empty()).then_some(Self { files, comgr, objects, places, lines })
+        let loaded = files.iter().filter_map(|(&id, path)| Some((id, super::place_of(path)?))).collect();
+        (!files.is_empty()).then_some(Self { files, loaded, comgr, objects, places, lines })
+    }
+
+    fn resolve(&self, pc: Pc) -> Pc {
+        let holds = |(_, [base, size, _]): &&(u64, [u64; 3])| pc.object == 0 && pc.address.wrapping_sub(*base) < *size;
+        self.loaded
+            .iter()
+            .rfind(holds)
+            .map_or(pc, |&(object, [.., delta])| Pc { address: pc.address.wrapping_sub(delta), object })
     }
 
     fn open(&mut self, id: u64) -> Result<&Object> {
@@ -62,6 +73,7 @@ impl Listing {
 
     /// The symbol of the function that starts here.
     pub(super) fn function(&mut self, pc: Pc) -> Option<String> {
+        let pc = self.resolve(pc);
         let function = self.open(pc.object).ok()?.code.function_at(pc.address)?;
         (function.start == pc.address).then(|| function.symbol.to_string())
     }
@@ -103,6 +115,7 @@ impl Listing {
     }
 
     pub(super) fn line(&mut self, pc: Pc) -> Result<&mut Line> {
+        let pc = self.resolve(pc);
         if !self.places.contains_key(&pc) {
             // A function may hold data too, at which this stops. What comes after that is added by itself.
             let _ = self.add(pc);

@@ -17,6 +17,7 @@ use anyhow::{Context, Result, ensure};
 pub use read::read;
 pub(crate) use read::{folder_ids, is_decoded};
 
+const PLACE: &str = "load";
 const CODE_MARK: &str = "_code_object_id_";
 /// A full buffer of the default size takes some minutes.
 const DECODING_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -60,6 +61,17 @@ pub fn code_name(stem: &str, gfx: u32, id: u64) -> String {
     format!("{stem}_gfx{}{:x}{:x}{CODE_MARK}{id}.out", gfx / 10_000, gfx / 100 % 100, gfx % 100)
 }
 
+/// Notes beside a code object its first address on the GPU, its size there, and what was added to its own addresses.
+/// A trace has plain addresses for code that was loaded before gputap attached.
+pub fn save_place(code: &Path, [base, size, delta]: [u64; 3]) -> std::io::Result<()> {
+    std::fs::write(code.with_extension(PLACE), format!("{base} {size} {delta}\n"))
+}
+
+fn place_of(code: &Path) -> Option<[u64; 3]> {
+    let text = std::fs::read_to_string(code.with_extension(PLACE)).ok()?;
+    text.split_whitespace().map(|word| word.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
+}
+
 /// The stem and the id in such a name.
 fn code_ids(path: &Path) -> Option<(&str, u64)> {
     let (before, id) = path.file_name()?.to_str()?.strip_suffix(".out")?.rsplit_once(CODE_MARK)?;
@@ -68,7 +80,7 @@ fn code_ids(path: &Path) -> Option<(&str, u64)> {
 
 /// Whether a file only goes with the streams or the folders, and is not read by itself.
 pub(crate) fn is_companion(path: &Path) -> bool {
-    code_ids(path).is_some()
+    code_ids(&path.with_extension("out")).is_some()
         || path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("stats_ui_output_"))
 }
 

@@ -32,6 +32,33 @@ impl Library {
     }
 }
 
+/// Loads a library, and gives back the pages that its initializers have only filled with zeros.
+pub(crate) fn load_lean(path: &Path, name: &str) {
+    // One that was loaded before may be in use.
+    let Err(_) = Library::open(name, libc::RTLD_NOLOAD) else { return };
+    let Ok(Library(handle)) = Library::open(path.with_file_name(name), 0) else { return };
+    // SAFETY: a handle leads to the address at which the library's ELF header is mapped. Nothing calls into it yet, and
+    // what lies past the file's part of a segment is anonymous, so it reads as zero after this too.
+    unsafe {
+        let (mut map, page) = (std::ptr::null::<usize>(), libc::sysconf(libc::_SC_PAGESIZE) as usize);
+        if libc::dlinfo(handle as *mut c_void, libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) != 0 {
+            return;
+        }
+        let (base, header) = (*map, &*(*map as *const libc::Elf64_Ehdr));
+        let segments = (base + header.e_phoff as usize) as *const libc::Elf64_Phdr;
+        for it in
+            std::slice::from_raw_parts(segments, header.e_phnum.into()).iter().filter(|it| it.p_type == libc::PT_LOAD)
+        {
+            let [start, end] = [it.p_filesz, it.p_memsz].map(|size| base + (it.p_vaddr + size) as usize);
+            for at in (start.next_multiple_of(page)..end / page * page).step_by(page) {
+                if std::slice::from_raw_parts(at as *const u64, page / 8).iter().fold(0, |all, word| all | word) == 0 {
+                    libc::madvise(at as *mut c_void, page, libc::MADV_DONTNEED);
+                }
+            }
+        }
+    }
+}
+
 /// The file that a function was loaded from.
 pub(crate) fn file_of(function: *const c_void) -> Option<PathBuf> {
     // SAFETY: it fills plain data, and the name lives as long as the library.

@@ -23,6 +23,8 @@ pub enum Order {
     Release,
     /// Record again.
     Resume,
+    /// Write out the flight recorder, and close the open files.
+    Dump,
 }
 
 impl Order {
@@ -31,6 +33,7 @@ impl Order {
             Self::Pause => "pause",
             Self::Release => "release",
             Self::Resume => "resume",
+            Self::Dump => "dump",
         }
     }
 }
@@ -68,7 +71,8 @@ impl Server {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let word = read_line(&stream, REQUEST_TIMEOUT)?;
-        match [Order::Pause, Order::Release, Order::Resume].into_iter().find(|order| order.word() == word) {
+        match [Order::Pause, Order::Release, Order::Resume, Order::Dump].into_iter().find(|order| order.word() == word)
+        {
             Some(order) => Ok((order, Client(stream))),
             None => writeln!(stream, "it does not know this order").and(Err(io::ErrorKind::InvalidInput.into())),
         }

@@ -17,9 +17,10 @@ use crate::{Hello, Settings};
 pub enum Parcel {
     /// A cubin or an AMD code object, and the key by which samples know it.
     Code(u64),
-    /// An AMD code object, the id by which thread traces know it, and its GPU's version, as in 90402 for gfx942.
+    /// An AMD code object, the id by which thread traces know it, its GPU's version, as in 90402 for gfx942,
+    /// and where it is loaded.
     #[allow(missing_docs)]
-    TracedCode { id: u64, gfx: u32 },
+    TracedCode { id: u64, gfx: u32, place: [u64; 3] },
     /// One shader engine's thread trace of one dispatch.
     #[allow(missing_docs)]
     Stream { agent: u64, device: u32, engine: u64, dispatch: u64 },
@@ -56,7 +57,9 @@ pub fn send_parcel(socket: impl AsFd, parcel: Parcel, bytes: &[u8]) -> io::Resul
     file.write_all(bytes)?;
     let text = match parcel {
         Parcel::Code(key) => format!("code {key}"),
-        Parcel::TracedCode { id, gfx } => format!("traced {id} {gfx}"),
+        Parcel::TracedCode { id, gfx, place: [base, size, delta] } => {
+            format!("traced {id} {gfx} {base} {size} {delta}")
+        }
         Parcel::Stream { agent, device, engine, dispatch } => format!("stream {agent} {device} {engine} {dispatch}"),
     };
     send_with(socket, &text, file.as_fd())
@@ -106,7 +109,9 @@ fn parse(text: &str) -> Option<Greeting> {
     let numbers: Vec<u64> = rest.split(' ').map(|word| word.parse().ok()).collect::<Option<_>>()?;
     Some(Greeting::Parcel(match (first, &numbers[..]) {
         ("code", &[key]) => Parcel::Code(key),
-        ("traced", &[id, gfx]) => Parcel::TracedCode { id, gfx: gfx as u32 },
+        ("traced", &[id, gfx, base, size, delta]) => {
+            Parcel::TracedCode { id, gfx: gfx as u32, place: [base, size, delta] }
+        }
         ("stream", &[agent, device, engine, dispatch]) => {
             Parcel::Stream { agent, device: device as u32, engine, dispatch }
         }

@@ -141,7 +141,8 @@ impl Segment {
         (0..self.words[SEATS_USED].load(Acquire) as usize).map_while(|index| self.seat(index))
     }
 
-    /// Reads every lane once, and returns the words taken. `dead` says that no writer lives.
+    /// Reads every lane once, and returns how full the fullest was, in words of an own lane.
+    /// `dead` says that no writer lives.
     ///
     /// The shared lane is measured first and read last, so a kernel that is handed over comes after any
     /// launch that was published before it.
@@ -152,9 +153,9 @@ impl Segment {
         for (index, reader) in own.iter_mut().enumerate().take(self.words[SEATS_USED].load(Acquire) as usize) {
             let lane = self.lane(index);
             reader.mark(&lane);
-            words += reader.drain(&lane, dead, &mut each);
+            words = words.max(reader.drain(&lane, dead, &mut each));
         }
-        words + shared.drain(&self.lane(LANES), dead, &mut each)
+        words.max(shared.drain(&self.lane(LANES), dead, &mut each) / SHARED_LANE_FACTOR as u64)
     }
 
     /// Changes when writers must send their names again.

@@ -78,7 +78,26 @@ impl Bucket {
         Ok(Self { url, root, builder: Box::new(builder) })
     }
 
-    fn connect(&self, retry: RetryConfig) -> Result<Arc<dyn ObjectStore>> {
+    /// Tells it from a bucket of the same name in another store.
+    pub(super) fn identity(&self) -> Result<String> {
+        let place = match &*self.builder {
+            Builder::Amazon(builder) => {
+                let builder = as_the_aws_cli(builder.clone())?;
+                builder
+                    .get_config_value(&AmazonS3ConfigKey::S3Endpoint)
+                    .or(builder.get_config_value(&AmazonS3ConfigKey::Endpoint))
+            }
+            Builder::Google(_) => None,
+            Builder::Azure(builder) => builder.get_config_value(&AzureConfigKey::AccountName),
+        };
+        // An endpoint can have a password in it.
+        let place = place.map(|place| format!("-{:08x}", crc32fast::hash(place.trim_end_matches('/').as_bytes())));
+        Ok(format!("{}{}", self.url.as_str().trim_end_matches('/'), place.unwrap_or_default()))
+    }
+
+    /// Requests are given up soon, since the spool sends a file again.
+    pub(super) fn connect(&self) -> Result<Arc<dyn ObjectStore>> {
+        let retry = RetryConfig { max_retries: 3, ..RetryConfig::default() };
         Ok(match &*self.builder {
             Builder::Amazon(builder) => Arc::new(as_the_aws_cli(builder.clone())?.with_retry(retry).build()?),
             Builder::Google(builder) => Arc::new(builder.clone().with_retry(retry).build()?),
@@ -87,14 +106,14 @@ impl Bucket {
     }
 
     /// Stores an object and removes it, with little patience.
-    pub(super) async fn open(&self, run: &str) -> Result<Arc<dyn ObjectStore>> {
-        let objects = self.connect(RetryConfig { max_retries: 2, ..RetryConfig::default() })?;
+    pub(super) async fn try_out(&self, objects: &dyn ObjectStore, run: &str) -> Result<()> {
         let trial = self.root.clone().join(format!(".{run}.trial"));
         let stored = tokio::time::timeout(TRIAL_TIMEOUT, objects.put(&trial, "".into())).await;
-        stored.context("it did not answer")??;
+        let stored = stored.context("it did not answer").and_then(|stored| Ok(stored?));
+        stored.with_context(|| format!("a trial write to {} failed", self.url)).map_err(redacted)?;
         // Credentials may allow writing alone.
         let _ = tokio::time::timeout(TRIAL_TIMEOUT, objects.delete(&trial)).await;
-        self.connect(RetryConfig::default())
+        Ok(())
     }
 }
 

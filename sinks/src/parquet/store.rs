@@ -1,16 +1,23 @@
 //! Where Parquet files go: a folder, or a prefix in a bucket.
 
+use std::fs::File;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use gputap_config::Secrets;
 use object_store::ObjectStore;
+use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
+use tokio::io::AsyncWriteExt;
 use url::Url;
 
-use super::bucket::Bucket;
+use super::bucket::{Bucket, redacted};
+
+/// Above S3's least size of a part, 5 MiB.
+const PART_BYTES: usize = 6 << 20;
 
 /// A `url`, checked but not yet touched.
 pub(super) enum Location {
@@ -21,9 +28,8 @@ pub(super) enum Location {
 /// An open location.
 pub(super) struct Store {
     pub(super) objects: Arc<dyn ObjectStore>,
-    pub(super) root: Path,
-    /// Whether an unfinished upload can be seen. If so, it is written elsewhere and renamed.
-    pub(super) shows_uploads: bool,
+    root: Path,
+    folder: Option<PathBuf>,
 }
 
 impl Location {
@@ -41,19 +47,36 @@ impl Location {
         }
     }
 
-    pub(super) async fn open(&self, run: &str) -> Result<Store> {
+    pub(super) fn open(&self) -> Result<Store> {
         match self {
             Self::Folder(folder) => {
                 crate::prepare_folder(folder)?;
-                let objects = Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true));
-                Ok(Store { objects, root: Path::default(), shows_uploads: true })
+                let objects = Arc::new(LocalFileSystem::new_with_prefix(folder)?);
+                Ok(Store { objects, root: Path::default(), folder: Some(folder.clone()) })
             }
             Self::Bucket(bucket) => {
-                let objects =
-                    bucket.open(run).await.with_context(|| format!("a trial write to {} failed", bucket.url))?;
-                Ok(Store { objects, root: bucket.root.clone(), shows_uploads: false })
+                Ok(Store { objects: bucket.connect().map_err(redacted)?, root: bucket.root.clone(), folder: None })
             }
         }
+    }
+
+    /// Where runs into it keep their state, given the `state_dir` that the user chose. It must be open.
+    pub(super) fn state(&self, chosen: Option<&std::path::Path>) -> Result<PathBuf> {
+        let identity = match (self, chosen) {
+            (Self::Folder(folder), None) => return Ok(folder.join(".gputap")),
+            (Self::Folder(folder), _) => folder.canonicalize()?.display().to_string(),
+            (Self::Bucket(bucket), _) => bucket.identity()?,
+        };
+        let home = || Some(std::env::home_dir()?.join(".local/state"));
+        let usual = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute()).or_else(home);
+        let base =
+            chosen.map(PathBuf::from).or(usual.map(|base| base.join("gputap"))).context("there is no home folder")?;
+        let words: String = identity.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+        Ok(base.join(format!(
+            "{}-{:08x}",
+            &words[words.len().saturating_sub(100)..],
+            crc32fast::hash(identity.as_bytes())
+        )))
     }
 
     /// The location as a user would type it.
@@ -62,5 +85,48 @@ impl Location {
             Self::Folder(folder) => folder.display().to_string(),
             Self::Bucket(bucket) => bucket.url.to_string(),
         }
+    }
+}
+
+/// Under its new name the file is complete or absent.
+fn move_into(root: &std::path::Path, file: &std::path::Path, destination: &str) -> Result<()> {
+    let target = root.join(destination);
+    let parent = target.with_file_name("");
+    std::fs::create_dir_all(&parent)?;
+    match std::fs::rename(file, &target) {
+        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+            // Outside the table's folder, where a reader of the whole folder would trip over it.
+            let staging = root.join(format!(".{}.open", target.file_stem().unwrap_or_default().display()));
+            let copied = std::fs::copy(file, &staging).and_then(|_| File::open(&staging)?.sync_data());
+            copied
+                .and_then(|()| std::fs::rename(&staging, &target))
+                .inspect_err(|_| _ = std::fs::remove_file(&staging))?;
+            File::open(parent)?.sync_all()?;
+            Ok(std::fs::remove_file(file)?)
+        }
+        renamed => Ok(renamed?),
+    }
+}
+
+impl Store {
+    pub(super) fn path(&self, inside: &str) -> Result<Path> {
+        Ok(Path::parse(format!("{}/{inside}", self.root))?)
+    }
+
+    /// Stores a file and removes it. Doing so again after a crash stores the same.
+    pub(super) async fn take(&self, file: &std::path::Path, destination: &str) -> Result<()> {
+        if let Some(folder) = self.folder.clone() {
+            let (file, destination) = (file.to_owned(), destination.to_owned());
+            return tokio::task::spawn_blocking(move || move_into(&folder, &file, &destination)).await?;
+        }
+        let upload = BufWriter::with_capacity(self.objects.clone(), self.path(destination)?, PART_BYTES);
+        let (mut upload, mut source) = (upload.with_max_concurrency(2), tokio::fs::File::open(file).await?);
+        if let Err(error) = tokio::io::copy(&mut source, &mut upload).await {
+            // Its parts would else stay in the bucket.
+            let _ = upload.abort().await;
+            return Err(redacted(error.into()));
+        }
+        upload.shutdown().await.map_err(|error| redacted(error.into()))?;
+        Ok(std::fs::remove_file(file)?)
     }
 }

@@ -12,6 +12,7 @@ struct sampling { uint64_t size; uint32_t method, unit; uint64_t least, most, fl
 struct parameter { uint32_t kind; uint64_t value, simds; };
 
 enum { UNITS = 4, MOST_COUNTERS = 2, STOCHASTIC = 1, HOST_TRAP = 2 };
+#define ON_THIS_GPU (1ull << 32)
 static const char* const COUNTERS[] = {"SQ_WAVES", "GRBM_COUNT", "SQ_INSTS"};
 static void (*ask_config)(struct counted, uint64_t*, uint64_t*, void*);
 static void (*give_counts)(struct counted, struct count*, size_t, uint64_t, void*);
@@ -30,13 +31,15 @@ void before_dispatch(struct work* work) {
 void after_dispatch(struct work* work) {
   // Each unit of the hardware has counted a part. SQ_WAVES adds up to the waves.
   struct count counts[MOST_COUNTERS * UNITS];
-  for (size_t i = 0; i < chosen_count * UNITS; i++) counts[i] = (struct count){chosen[i / UNITS] << 48 | i % UNITS, 4 * chosen[i / UNITS]};
+  for (size_t i = 0; i < chosen_count * UNITS; i++) counts[i] = (struct count){chosen[i / UNITS] << 48 | i % UNITS, 4 * (uint16_t)chosen[i / UNITS]};
   if (work->config) give_counts((struct counted){.launch = work->record.launch}, counts, chosen_count * UNITS, 0, NULL);
   // Release 1.0 passes no flags.
   bool is_old = getenv("STANDIN_VERSION");
+  // It does not announce code from before an attach.
+  uint64_t stream[] = {work->entry + is_visited * LOADED_AT, is_visited ? 0 : work->object};
   for (int engine = 0; work->traced && engine < 32; engine++)
     if (engines >> engine & 1)
-      give_trace(GPU_AGENT, engine, (uint64_t[]){work->entry, work->object}, 16, is_old ? work->word : 1, is_old ? 7 : work->word);
+      give_trace(GPU_AGENT, engine, stream, 16, is_old ? work->word : 1, is_old ? 7 : work->word);
 }
 
 // The first sample has issued, and the others wait for memory.
@@ -53,11 +56,11 @@ void standin_drop(int records) {
 }
 
 int rocprofiler_iterate_agent_supported_counters(uint64_t agent, int (*callback)(uint64_t, uint64_t*, size_t, void*), void* data) {
-  return callback(agent, (uint64_t[]){1, 2, 3}, 3, data);
+  return callback(agent, (uint64_t[]){1 + ON_THIS_GPU, 2 + ON_THIS_GPU, 3 + ON_THIS_GPU}, 3, data);
 }
 
 int rocprofiler_query_counter_info(uint64_t id, int version, const char** info) {
-  return info[1] = COUNTERS[id - 1], info[2] = "what it counts", 0;
+  return info[1] = COUNTERS[(uint16_t)id - 1], info[2] = "what it counts", 0;
 }
 
 int rocprofiler_query_record_counter_id(uint64_t instance, uint64_t* id) { return *id = instance >> 48, 0; }
@@ -68,7 +71,7 @@ int rocprofiler_create_counter_config(uint64_t agent, uint64_t* ids, size_t coun
 }
 
 int rocprofiler_configure_callback_dispatch_counting_service(uint64_t context, void* ask, void* first, void* give, void* second) {
-  return configuring ? (ask_config = ask, give_counts = give, 0) : LOCKED;
+  return configuring ? (ask_config = ask, give_counts = give, is_counting = true, 0) : LOCKED;
 }
 
 int rocprofiler_query_pc_sampling_agent_configurations(uint64_t agent, int (*callback)(struct sampling*, size_t, void*), void* data) {

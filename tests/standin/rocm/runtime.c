@@ -52,7 +52,7 @@ static void report_module(uint64_t id, uint32_t phase) {
   FILE* file = fopen(modules[id], "r");
   size_t size = fread(bytes, 1, sizeof bytes, file);
   sprintf(uri, "file://%%2e/%s#offset=0x0&size=%zu", modules[id], size);
-  report(CODE, 1, phase, 0, (uint64_t[]){88, id, GPU_AGENT, 0, (uintptr_t)uri, [8] = 1 + id % 2, id % 2 * (uintptr_t)bytes, size});
+  report(CODE, 1, phase, 0, (uint64_t[]){88, id, GPU_AGENT, 0, (uintptr_t)uri, LOADED_AT, 1 << 20, LOADED_AT, 1 + id % 2, id % 2 * (uintptr_t)bytes, size});
   fclose(file);
 }
 

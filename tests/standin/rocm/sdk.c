@@ -15,8 +15,10 @@ struct event { uint64_t context, tid, correlation, related[2]; uint32_t kind, op
 struct hooks { size_t size; int (*start)(); void (*end)(); void* data; };
 typedef struct hooks* configure(uint32_t, const char*, uint32_t, void*);
 
-bool configuring, active;
-static bool started;
+bool configuring, active, is_counting, is_visited;
+static bool started, code_is_active;
+static uint64_t last_context, code_context;
+static pid_t first_process;
 static struct hooks *tool, *visits;
 static struct { void (*callback)(struct event, uint64_t*, void*); uint32_t operations; } followed[KINDS];
 static int (*stamper)(uint64_t, uint64_t, uint32_t, int, uint64_t, uint64_t*, void*);
@@ -28,6 +30,7 @@ uint64_t now(void) {
 }
 
 static void finalize(void) {
+  while (is_counting && getpid() != first_process) pause();
   wait_for_the_gpu();
   report_code(2);
   active = false;
@@ -37,7 +40,7 @@ static void finalize(void) {
 static void initialize(configure* first, configure* second) {
   uint64_t client[3] = {sizeof client};
   uint32_t version = getenv("STANDIN_VERSION") ? atoi(getenv("STANDIN_VERSION")) : 10302;
-  started = configuring = true;
+  started = configuring = true, first_process = getpid();
   atexit(finalize);
   if ((tool = first(version, "", 0, client)) && second) visits = second(version, "", 0, client);
   if (tool) tool->start(NULL, NULL);
@@ -54,12 +57,13 @@ static void load_tool(void) {
 static void* serve_visitors(void* listener) {
   for (int visitor; (visitor = accept((intptr_t)listener, NULL, NULL)) >= 0; close(visitor)) {
     for (char line[8192] = {0}; recv(visitor, line, sizeof line, 0) > 1;) putenv(strdup(line));
-    if (!started) load_tool(), report_code(1);
+    if (!started) is_visited = true, load_tool(), report_code(1);
     if (visits) visits->start(NULL, NULL, 0, NULL);
     if (send(visitor, "", 1, MSG_NOSIGNAL) == 1) recv(visitor, &(char){0}, 1, 0);
-    active = false;
+    active = code_is_active = false;
     wait_for_the_gpu();
     if (visits) visits->end(NULL);
+    code_is_active = false;
   }
   return NULL;
 }
@@ -78,7 +82,7 @@ void start_sdk(void) {
 
 void report(uint32_t kind, uint32_t operation, uint32_t phase, uint64_t correlation, void* payload) {
   struct event event = {1, gettid(), correlation, {0}, kind, operation, phase, payload};
-  if (active && followed[kind].operations >> operation & 1) followed[kind].callback(event, &(uint64_t){0}, NULL);
+  if ((kind == CODE ? code_is_active : active) && followed[kind].operations >> operation & 1) followed[kind].callback(event, &(uint64_t){0}, NULL);
 }
 
 uint64_t ask_for_stamp(uint32_t kind, uint64_t correlation) {
@@ -89,13 +93,14 @@ uint64_t ask_for_stamp(uint32_t kind, uint64_t correlation) {
 int rocprofiler_force_configure(configure* function) { return started ? LOCKED : (initialize(function, NULL), 0); }
 int rocprofiler_get_timestamp(uint64_t* time) { return *time = now(), 0; }
 const char* rocprofiler_get_status_string(int status) { return "a stand-in's error"; }
-int rocprofiler_create_context(uint64_t* context) { return !configuring ? LOCKED : *context ? INVALID : (*context = 1, 0); }
-int rocprofiler_start_context(uint64_t context) { return active = true, 0; }
+int rocprofiler_create_context(uint64_t* context) { return !configuring ? LOCKED : *context ? INVALID : (*context = ++last_context, 0); }
+int rocprofiler_start_context(uint64_t context) { return active |= context == last_context, code_is_active |= context == code_context, 0; }
 int rocprofiler_stop_context(uint64_t context) { return active = false, 0; }
 
 int rocprofiler_configure_callback_tracing_service(uint64_t context, uint32_t kind, const int* operations, size_t count,
                                                    void* callback, void* data) {
   if (!configuring || followed[kind].callback) return LOCKED;
+  if (kind == CODE) code_context = context;
   followed[kind].callback = callback, followed[kind].operations = count ? 0 : ~0;
   while (count--) followed[kind].operations |= 1 << operations[count];
   return 0;

@@ -4,7 +4,7 @@
 // is reported while its context is stopped. Calls and code objects are reported on the job's thread, and so are the
 // requests for a stamp, a counter config and a thread trace. Work ends on another thread, late and out of order, where
 // counters and traces are reported. A buffer is delivered on a third, at its watermark or on a flush. Times count from the
-// boot. At exit it waits for the GPU, unloads the code and then finalizes the tool.
+// boot. At exit it waits for the GPU, unloads the code and then finalizes the tool; in a forked child that counts, it hangs.
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,7 +13,7 @@
 enum { LOCKED = 16, INVALID = 19, EXCEEDS_HARDWARE = 38, NOT_AVAILABLE = 37, NOT_FOUND = 5 };
 enum { HSA = 1, HIP = 5, MARKERS = 7, CONTROL = 8, CODE = 10, RCCL = 14, STREAMS = 20, KINDS = 40 };
 enum { COPIES = 10, DISPATCHES = 11, SCRATCHES = 12, ALLOCATIONS = 16 };
-enum { CPU_AGENT = 4000, GPU_AGENT = 4001 };
+enum { CPU_AGENT = 4000, GPU_AGENT = 4001, LOADED_AT = 1 << 30 };
 
 struct launch {
   uint64_t size, agent, queue, kernel, dispatch;
@@ -29,7 +29,8 @@ struct work {
   struct work* older;
 };
 
-extern bool configuring, active;
+// Whether the last of the tool's contexts is started, which stands for all but that of code objects.
+extern bool configuring, active, is_counting, is_visited;
 extern const char* const HIP_FUNCTIONS[];
 uint64_t now(void);
 void start_sdk(void);

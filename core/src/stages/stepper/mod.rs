@@ -12,6 +12,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use gputap_config::Pattern;
 
+use crate::run::unix_now_ns;
 use crate::table::declarations::{Marker, Step};
 use crate::table::{Origin, batches, text};
 use crate::{Batch, Emitter, Run, Stage, Table};
@@ -26,7 +27,7 @@ const RECORDING_BYTES: usize = 16 << 20;
 pub struct Stepper {
     optimizer: Pattern,
     lag: Option<Duration>,
-    /// Batches in the order of their arrival, each with its time if it has to wait.
+    /// Batches in the order of their arrival, each with the time until which it has to wait.
     held: VecDeque<(Option<Instant>, Batch)>,
     held_bytes: usize,
     processes: HashMap<Origin, Rule>,
@@ -51,6 +52,15 @@ fn moments(batch: &Batch) -> Vec<Moment> {
     times
         .map(|(start_ns, launch_ns)| launch_ns.map_or((start_ns, i64::MIN), |launch_ns| (launch_ns, start_ns)))
         .collect()
+}
+
+/// What came before a batch's work is at most `lag` later than that work's end. Part of it has passed already.
+fn patience(batch: &Batch, lag: Duration) -> Duration {
+    let spans = batch.column::<i64>("start_ns").into_iter().zip(batch.column::<i64>("duration_ns"));
+    let end_ns = spans.filter_map(|(start_ns, duration_ns)| start_ns?.checked_add(duration_ns?)).max();
+    let age = Duration::from_nanos(end_ns.map_or(0, |end_ns| unix_now_ns().saturating_sub(end_ns).max(0) as u64));
+    // After gputap was held up, all of a backlog is old, and still comes out of order.
+    lag.saturating_sub(age).max(lag / 3)
 }
 
 fn is_numbered(table: Table) -> bool {
@@ -160,10 +170,10 @@ impl Stepper {
     }
 
     fn release(&mut self, all: bool, out: &mut Emitter) -> Result<()> {
-        let (lag, budget) = (self.lag, if self.lag.is_some() { HELD_BYTES } else { RECORDING_BYTES });
-        let is_due = |since: Option<Instant>| since.is_none_or(|since| lag.is_some_and(|lag| since.elapsed() >= lag));
+        let (is_live, budget) = (self.lag.is_some(), if self.lag.is_some() { HELD_BYTES } else { RECORDING_BYTES });
+        let is_due = |until: Option<Instant>| until.is_none_or(|until| is_live && Instant::now() >= until);
         while let Some((_, batch)) =
-            self.held.pop_front_if(|(since, _)| all || self.held_bytes > budget || is_due(*since))
+            self.held.pop_front_if(|(until, _)| all || self.held_bytes > budget || is_due(*until))
         {
             self.held_bytes -= batch.bytes();
             self.number(batch, out)?;
@@ -176,7 +186,7 @@ impl Stage for Stepper {
     fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
         let waits = (is_numbered(batch.table()) || batch.table() == Table::Processes) && self.learn(&batch);
         self.held_bytes += batch.bytes();
-        self.held.push_back((waits.then(Instant::now), batch));
+        self.held.push_back((waits.then(|| Instant::now() + patience(&batch, self.lag.unwrap_or_default())), batch));
         self.release(false, out)
     }
 

@@ -3,6 +3,9 @@
 //! The SDK asks for the stamp on the launching thread, as the work is enqueued. Its own correlation id would be that of
 //! the innermost call that is traced, which with HSA's is the store to a doorbell.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use gputap_ring::record::{Api, Call, Kind, LAUNCH, MANY, UNLISTED};
 
 use super::Tool;
@@ -64,7 +67,7 @@ pub(super) fn configure(tool: &mut Tool) -> Result<(), String> {
     tool.follow(STREAMS, &[], on_stream)?;
     let kinds = [STAMP_DISPATCH, STAMP_COPY];
     // SAFETY: it copies the kinds, and the callback is never unloaded.
-    let status = unsafe { (tool.sdk.stamp)(tool.context, kinds.as_ptr(), kinds.len(), on_stamp, 0) };
+    let status = unsafe { (tool.sdk.stamp)(tool.contexts.tracing, kinds.as_ptr(), kinds.len(), on_stamp, 0) };
     tool.sdk.check("to follow launches", status)
 }
 
@@ -97,6 +100,7 @@ fn write(thread: &mut Thread, call: &Entered, name: Name<'_>, flags: u32) {
 }
 
 extern "C" fn on_call(event: Event, _: *mut u64, _: usize) {
+    let Some(tool) = crate::guard(super::tool_in_use) else { return };
     thread::with((event.phase == EXIT).then_some(Kind::Call), |thread| {
         if event.phase == ENTER {
             let call = entered(thread, event.correlation, (event.kind == HIP).then_some(0));
@@ -104,7 +108,11 @@ extern "C" fn on_call(event: Event, _: *mut u64, _: usize) {
         }
         let depth = thread.rocm.entered.iter().rposition(|call| call.correlation == event.correlation)?;
         let call = thread.rocm.entered.drain(depth..).next()?;
-        let (_, api, names) = super::tool()?.functions.iter().find(|known| known.0 == event.kind)?;
+        let (_, api, names) = tool.functions.iter().find(|known| known.0 == event.kind)?;
+        static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+        if event.kind == RCCL && !tool.settings.counters.is_empty() && !HAS_WARNED.swap(true, Relaxed) {
+            thread.outlet.notice("with --pmc, AMD's GPUs run all kernels one at a time, and collectives can then hang");
+        }
         let work = call.work.unwrap_or(0);
         let flags = api.flags() | if work > 0 { LAUNCH } else { 0 } | if work > 1 { MANY } else { 0 };
         Some(write(thread, &call, *names.get(event.operation as usize)?, flags))

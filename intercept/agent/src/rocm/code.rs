@@ -36,6 +36,8 @@ struct Loaded {
     /// A hash of its bytes, so that all ranks' copies are one.
     key: u64,
     gfx: u32,
+    /// Its first address on the GPU, its size there, and what was added to its own addresses.
+    place: [u64; 3],
     /// For the next gputap that attaches. The job may free its own.
     kept: Option<Vec<u8>>,
 }
@@ -66,8 +68,10 @@ impl Code {
 
 impl Loaded {
     fn send(&self, id: u64, bytes: Option<&[u8]>, settings: &Settings, session: &'static Session) {
-        let parcels =
-            [(settings.pc_sampling, Parcel::Code(self.key)), (settings.att, Parcel::TracedCode { id, gfx: self.gfx })];
+        let parcels = [
+            (settings.pc_sampling, Parcel::Code(self.key)),
+            (settings.att, Parcel::TracedCode { id, gfx: self.gfx, place: self.place }),
+        ];
         if !parcels
             .into_iter()
             .all(|(wanted, parcel)| !wanted || bytes.is_some_and(|bytes| session.send(parcel, bytes)))
@@ -113,6 +117,7 @@ unsafe fn load(tool: &Tool, object: &Object) {
     let loaded = Loaded {
         key: foldhash::quality::FixedState::default().hash_one(bytes),
         gfx: tool.gpu(object.agent).map_or(0, |gpu| gpu.gfx),
+        place: [object.base, object.extent, object.delta],
         kept: bytes.filter(|_| tool.settings.attached).map(Vec::from),
     };
     tool.visit().into_iter().for_each(|visit| loaded.send(object.id, bytes, tool.settings, visit.session));
@@ -122,13 +127,13 @@ unsafe fn load(tool: &Tool, object: &Object) {
 unsafe extern "C" fn on_code(event: Event, _: *mut u64, _: usize) {
     // SAFETY: the SDK's contract.
     crate::guard(|| unsafe {
-        let tool = super::tool()?;
+        let tool = if event.phase == ENTER { super::tool_in_use() } else { super::tool() }?;
         match (event.operation, event.phase) {
             (OBJECT, ENTER) if tool.settings.pc_sampling || tool.settings.att => load(tool, sized(event.payload)?),
             (OBJECT, EXIT) => {
                 let id = sized::<Object>(event.payload)?.id;
                 // Records that are still in the buffers need its names.
-                tool.flush();
+                tool.flush_all();
                 let mut code = lock(&tool.code);
                 code.kernels.retain(|_, kernel| kernel.object != id);
                 code.objects.remove(&id);

@@ -53,7 +53,7 @@ fn config_for(tool: &Tool, agent: u64) -> Result<Config, String> {
 
 pub(super) fn configure(tool: &mut Tool) -> Result<(), String> {
     // SAFETY: the callbacks are never unloaded.
-    tool.sdk.check("to count", unsafe { (tool.sdk.count)(tool.context, on_dispatch, 0, on_counted, 0) })
+    tool.sdk.check("to count", unsafe { (tool.sdk.count)(tool.contexts.hardware, on_dispatch, 0, on_counted, 0) })
 }
 
 unsafe extern "C" fn on_dispatch(Counted { launch, .. }: Counted, config: *mut u64, _: *mut u64, _: usize) {
@@ -78,7 +78,8 @@ unsafe extern "C" fn on_counted(Counted { launch, .. }: Counted, first: *const C
             let mut id = 0;
             // SAFETY: it writes a handle.
             unsafe { (tool.sdk.counter_of)(record.instance, &mut id) };
-            if let Some(place) = config.1.iter().position(|&known| known == id) {
+            // Some releases have the GPU in the higher bits of listed ids alone.
+            if let Some(place) = config.1.iter().position(|&known| known as u16 == id as u16) {
                 *sums[place].get_or_insert(0.0) += record.value;
             }
         }

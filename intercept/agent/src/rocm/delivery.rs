@@ -22,11 +22,12 @@ pub(super) struct Delivery {
 }
 
 pub(super) fn configure(tool: &mut Tool) -> Result<(), String> {
-    let (buffer, it) = (tool.add_buffer(0)?, tool.settings);
+    let (buffer, it) = (tool.add_buffer(tool.contexts.tracing, 0)?, tool.settings);
     let kinds =
         [(DISPATCHES, it.kernels), (COPIES, it.copies), (ALLOCATIONS, it.allocations), (SCRATCHES, it.allocations)];
     // SAFETY: the context and the buffer are ours.
-    let trace = |kind| tool.sdk.check("to trace", unsafe { (tool.sdk.trace)(tool.context, kind, null(), 0, buffer) });
+    let trace =
+        |kind| tool.sdk.check("to trace", unsafe { (tool.sdk.trace)(tool.contexts.tracing, kind, null(), 0, buffer) });
     kinds.into_iter().filter(|kind| kind.1).try_for_each(|(kind, _)| trace(kind))
 }
 

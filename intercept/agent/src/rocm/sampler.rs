@@ -61,10 +61,11 @@ pub(super) fn configure(tool: &mut Tool) -> Result<(), String> {
         // SAFETY: the vector outlives the call.
         tool.sdk
             .check("to say how it samples", unsafe { (tool.sdk.samplings)(agent, offer, (&raw mut offered).cast()) })?;
-        let ((way, interval), buffer) = (choose(&offered, tool.settings)?, tool.add_buffer(device)?);
+        let ((way, interval), buffer) =
+            (choose(&offered, tool.settings)?, tool.add_buffer(tool.contexts.hardware, device)?);
         // SAFETY: the context and the buffer are ours.
         tool.sdk.check("to sample", unsafe {
-            (tool.sdk.sample)(tool.context, agent, way.method, way.unit, interval, buffer, 0)
+            (tool.sdk.sample)(tool.contexts.hardware, agent, way.method, way.unit, interval, buffer, 0)
         })
     };
     gpus.into_iter().map(start).fold(Ok(()), Result::and)
@@ -75,7 +76,7 @@ pub(super) fn configure(tool: &mut Tool) -> Result<(), String> {
 pub(super) struct Sums(HashMap<(u64, u64, u64, &'static str), (u64, u32), foldhash::fast::FixedState>);
 
 impl Sums {
-    /// `None` for a sample that the hardware spoilt.
+    /// `None` for a sample that is too short. The invalid ones, which all sampling gives, say nothing and are no loss.
     ///
     /// # Safety
     /// The SDK has just delivered it.
@@ -91,7 +92,7 @@ impl Sums {
                     let stall = STALLS.get(it.snapshot as usize & 0xf).unwrap_or(&"unknown");
                     ((it.object, it.offset, it.dispatch, if it.wave & 1 == 1 { "" } else { *stall }), it.time)
                 }
-                _ => return None,
+                _ => return Some(()),
             }
         };
         self.0.entry(key).or_insert((time, 0)).1 += 1;

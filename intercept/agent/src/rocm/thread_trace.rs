@@ -8,7 +8,6 @@ use super::abi::*;
 /// In the high bits of the word that the SDK passes from a dispatch to its streams, above the dispatch's id.
 const OURS: u64 = 0xa77e << 48;
 const HIGH_BITS: u64 = 0xffff << 48;
-const BUFFER_WAS_FULL: u64 = 2;
 
 pub(super) fn configure(tool: &mut Tool) -> Result<(), String> {
     let it = tool.settings;
@@ -22,7 +21,15 @@ pub(super) fn configure(tool: &mut Tool) -> Result<(), String> {
     tool.gpus.iter().filter(|gpu| gpu.is_used).try_for_each(|gpu| {
         // SAFETY: it copies the parameters, and the callbacks are never unloaded.
         let status = unsafe {
-            (tool.sdk.trace_threads)(tool.context, gpu.agent, all.as_ptr(), all.len(), on_dispatch, on_stream, 0)
+            (tool.sdk.trace_threads)(
+                tool.contexts.hardware,
+                gpu.agent,
+                all.as_ptr(),
+                all.len(),
+                on_dispatch,
+                on_stream,
+                0,
+            )
         };
         tool.sdk.check("to take the `att` settings", status)
     })
@@ -46,8 +53,10 @@ unsafe extern "C" fn on_dispatch(
 
 /// Later 1.x releases pass flags ahead of our word, and the first ones do not.
 unsafe extern "C" fn on_stream(agent: u64, engine: u64, first: *const u8, bytes: usize, fifth: u64, sixth: u64) {
-    let (flags, word) = if fifth & HIGH_BITS == OURS { (0, fifth) } else { (fifth, sixth) };
+    let word = if fifth & HIGH_BITS == OURS { fifth } else { sixth };
     super::visiting(|tool, visit| {
+        // The SDK does not say that a stream was cut off. The engines share the buffer.
+        let room = tool.settings.att_bytes / u64::from(tool.settings.att_engines.count_ones().max(1));
         let parcel = Parcel::Stream {
             agent,
             device: tool.gpu(agent).map_or(0, |gpu| gpu.device),
@@ -57,11 +66,11 @@ unsafe extern "C" fn on_stream(agent: u64, engine: u64, first: *const u8, bytes:
         // SAFETY: the SDK's contract.
         if !visit.session.send(parcel, unsafe { array(first, bytes) }) {
             visit.delivery().outlet.lost("thread traces could not be handed over", 1);
-        } else if flags & BUFFER_WAS_FULL != 0 {
+        } else if bytes as u64 >= room / 20 * 19 {
             visit
                 .delivery()
                 .outlet
-                .lost("thread traces filled their buffer and lack their ends; raise --att-buffer-size", 1);
+                .lost("thread traces filled their buffer, and may lack their ends; raise --att-buffer-size", 1);
         }
     });
 }

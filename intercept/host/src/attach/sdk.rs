@@ -24,7 +24,7 @@ pub(super) fn serves(target: &Target) -> Result<bool> {
     let has = |library| target.image.files().any(|file| file.is(&[library]));
     ensure!(
         is_prepared || !has("libhsa-runtime64") || has("libcuda"),
-        "an AMD job must have been started with ROCP_TOOL_ATTACH=1, on ROCm 7.1 or later, and have begun to use the GPU"
+        "an AMD job must have been started with ROCP_TOOL_ATTACH=1, on a ROCm that has rocattach, and have begun to use the GPU"
     );
     Ok(is_prepared)
 }
@@ -46,6 +46,11 @@ impl Visit {
         for path in [&sdk, agent.path()] {
             let is_seen = Path::new(&format!("/proc/{}/root", target.pid)).join(path.strip_prefix("/")?).exists();
             ensure!(is_seen, "it does not see {}. Run gputap in its container", path.display());
+        }
+        if settings.att || !settings.counters.is_empty() {
+            tracing::warn!(
+                "for counters or a thread trace, the SDK aborts a job that has over a second of work queued"
+            );
         }
         let mut helper = Command::new(std::env::current_exe()?);
         helper.args(["helper", "visit"]).arg(attacher).arg(target.pid.to_string()).process_group(0);

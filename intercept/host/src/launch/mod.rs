@@ -1,11 +1,12 @@
 //! The job's command: started with our terminal and process group, waited for, and ended like.
 #![allow(unsafe_code)]
 
+mod orphans;
 mod witness;
 
 use std::ffi::{OsString, c_int};
 use std::io;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -29,6 +30,8 @@ pub struct Job {
     child: Child,
     signals: SelectAll<BoxStream<'static, Signal>>,
     witness: Witness,
+    /// It may be what keeps the interceptor's path alive.
+    _agent: Agent,
 }
 
 impl Job {
@@ -37,19 +40,14 @@ impl Job {
         program: &OsString,
         arguments: &[OsString],
         preload: &[OsString],
-        agent: &Agent,
+        agent: Agent,
         live: &mut Live,
     ) -> io::Result<Self> {
         let mut command = Command::new(program);
         command.args(arguments).env(SETTINGS_VARIABLE, live.settings().encode());
         let rocm = crate::rocm::Setup::for_job(live.settings());
         command.envs(rocm.variables);
-        let [asked, inherited] =
-            ["ROCPROF_PRELOAD", "LD_PRELOAD"].map(|name| std::env::var_os(name).filter(|value| !value.is_empty()));
-        if asked.is_some() || !preload.is_empty() || rocm.preload.is_some() {
-            let libraries = asked.into_iter().chain(preload.iter().cloned()).chain(inherited).chain(rocm.preload);
-            command.env("LD_PRELOAD", libraries.collect::<Vec<_>>().join(":".as_ref()));
-        }
+        command.envs(preloading(preload, rocm.preload));
         for variable in INJECTION_VARIABLES.into_iter().chain(rocm.tool_variable) {
             if let Some(other) = std::env::var_os(variable).filter(|other| !other.is_empty()) {
                 tracing::warn!("{variable} named {}, which gputap takes the place of", other.display());
@@ -75,15 +73,24 @@ impl Job {
         }
         let child = command.spawn()?;
         live.set_command(child.id());
-        Ok(Self { child, signals, witness })
+        Ok(Self { child, signals, witness, _agent: agent })
+    }
+
+    /// Makes this process the job, with nothing of gputap in it. It returns only if that fails.
+    pub fn become_it(program: &OsString, arguments: &[OsString], preload: &[OsString]) -> io::Error {
+        std::process::Command::new(program).args(arguments).envs(preloading(preload, None)).exec()
     }
 
     /// Waits for the command's end, and sees to it that the job gets each signal once.
+    ///
+    /// It must run on the main thread.
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        let (command, mut deaths) = (self.child.id(), signal(SignalKind::child())?);
         loop {
             tokio::select! {
                 status = self.child.wait() => return status,
                 Some(signal) = self.signals.next() => self.pass_on(signal).await,
+                Some(()) = deaths.recv(), if std::process::id() == 1 => orphans::reap(command),
             }
         }
     }
@@ -106,6 +113,24 @@ impl Job {
         if !sent_to_all || rustix::process::getpgid(Some(pid)) != Ok(rustix::process::getpgrp()) {
             let _ = rustix::process::kill_process(pid, signal);
         }
+    }
+}
+
+/// `LD_PRELOAD`, if anything is to be added to it.
+fn preloading(flags: &[OsString], last: Option<OsString>) -> Option<(&'static str, OsString)> {
+    let [asked, inherited] =
+        ["ROCPROF_PRELOAD", "LD_PRELOAD"].map(|name| std::env::var_os(name).filter(|value| !value.is_empty()));
+    let adds = asked.is_some() || !flags.is_empty() || last.is_some();
+    let libraries: Vec<_> = asked.into_iter().chain(flags.iter().cloned()).chain(inherited).chain(last).collect();
+    adds.then(|| ("LD_PRELOAD", libraries.join(":".as_ref())))
+}
+
+/// Has a write past `ulimit -f` fail, where it would else kill gputap. The job does not inherit a handler.
+pub fn survive_size_limits() {
+    extern "C" fn nothing(_: c_int) {}
+    if !is_ignored(libc::SIGXFSZ) {
+        // SAFETY: the handler does nothing.
+        unsafe { libc::signal(libc::SIGXFSZ, nothing as *const () as libc::sighandler_t) };
     }
 }
 

@@ -33,6 +33,8 @@ pub(super) struct Shared {
     pub(super) outside: Outside,
     /// Kernels that were left out, since they were launched during a pause.
     pub(super) paused_kernels: u64,
+    /// The earliest end of the kernels and ranges that were read since this was last taken.
+    pub(super) oldest_ns: Option<i64>,
     clock: Clock,
     launches: Launches,
     spans: Spans,
@@ -48,7 +50,19 @@ impl Shared {
     pub(super) fn new(ticks: Ticks, keeps_calls: bool, outside: Outside, code: CodeObjects) -> Self {
         let (names, clock, launches, spans) = (Names::new(), Clock::new(ticks), Launches::new(), Spans::new());
         let (counters, notices) = (Counters::new(), HashSet::new());
-        Self { names, outside, paused_kernels: 0, clock, launches, spans, counters, code, keeps_calls, notices }
+        Self {
+            names,
+            outside,
+            paused_kernels: 0,
+            oldest_ns: None,
+            clock,
+            launches,
+            spans,
+            counters,
+            code,
+            keeps_calls,
+            notices,
+        }
     }
 
     /// Whether a record with these flags, that began at this time, is left out.
@@ -56,6 +70,11 @@ impl Shared {
     fn is_paused(&self, flags: u16, time_ns: i64) -> bool {
         flags & (record::PAUSE | record::RESUME) == 0
             && (flags & record::PAUSED != 0 || self.outside.paused_at(time_ns))
+    }
+
+    #[inline]
+    fn note_end(&mut self, end_ns: i64) {
+        self.oldest_ns = Some(self.oldest_ns.map_or(end_ns, |oldest_ns| oldest_ns.min(end_ns)));
     }
 
     /// Tells the user something once.
@@ -148,6 +167,7 @@ impl Decoder {
                 if range.flags & (record::PAUSE | record::RESUME) != 0 {
                     self.inside.set(range.flags & record::PAUSE != 0, row.start_ns);
                 }
+                shared.note_end(row.start_ns.saturating_add(row.duration_ns.unwrap_or(0)));
                 self.push(&row, shared.is_paused(range.flags, row.start_ns), intake);
             }
             Record::SpanStart(start) => {
@@ -254,6 +274,7 @@ impl Decoder {
             Work::Kernel(kernel, names) => {
                 shared.paused_kernels += u64::from(paused);
                 let row = rows::kernel(&kernel, names, launch);
+                row.duration_ns.into_iter().for_each(|duration_ns| shared.note_end(row.start_ns + duration_ns));
                 self.push(&row, paused, intake);
                 if kernel.token != 0 {
                     let whole = shared.counters.dispatch((self.serial, kernel.token), &row, paused);

@@ -5,6 +5,7 @@ mod clock;
 mod counters;
 mod decode;
 mod gpus;
+mod health;
 mod join;
 mod life;
 mod names;
@@ -19,6 +20,7 @@ mod traces;
 
 use std::os::fd::AsFd;
 use std::process::ExitStatus;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -34,6 +36,7 @@ use crate::control::{Client, Order, Server};
 use armnn::ArmNn;
 pub use armnn::{ARMNN_ADVICE, check_armnn};
 use decode::Shared;
+use health::Health;
 use life::End;
 pub(crate) use life::Life;
 use pauses::Outside;
@@ -110,6 +113,7 @@ pub struct Live {
     /// Whether the last mark that the processes were given is that of a pause.
     marked_paused: bool,
     readings: Option<Readings>,
+    health: Health,
     own: Origin,
     shared: Shared,
     processes: Vec<Process>,
@@ -135,6 +139,7 @@ impl Live {
             client: None,
             marked_paused: false,
             readings: capture.device_readings.then(|| Readings::start(capture.read_every.0)).transpose()?,
+            health: Health::new(capture.health_every.0, run),
             own: run.origin().clone(),
             shared: Shared::new(settings.ticks, has(Trace::Launch) || settings.api, outside, run.code.clone()),
             settings,
@@ -242,7 +247,10 @@ impl Live {
     fn steer(&mut self, ordered: bool, intake: &mut Intake) {
         let mut woken = false;
         let taken = ordered.then(|| self.control.accept());
-        if let Some(Ok((order, client))) = taken {
+        if let Some(Ok((Order::Dump, client))) = taken {
+            self.health.board.dumps.fetch_add(1, Relaxed);
+            client.confirm();
+        } else if let Some(Ok((order, client))) = taken {
             // A plain pause does not take back what was lent.
             self.order = self.order.filter(|&last| last == Order::Release && order == Order::Pause).or(Some(order));
             self.client = Some(client);
@@ -332,6 +340,9 @@ impl Source for Live {
             }
             let words = self.processes.iter_mut().map(|process| process.read(false, &mut self.shared, intake)).max();
             idle = words.unwrap_or(0) < self.settings.lane_words as u64 / 16;
+            self.health
+                .swept(words.unwrap_or(0) as f64 / self.settings.lane_words as f64, self.shared.oldest_ns.take());
+            self.processes.first().into_iter().for_each(|first| self.health.report(&first.decoder.origin, intake));
             self.bound_names();
             self.take_readings(intake);
             self.armnn.iter().for_each(|armnn| armnn.take(&mut self.shared, intake));

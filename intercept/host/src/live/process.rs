@@ -36,7 +36,7 @@ impl Process {
         intake.push(&self.decoder.origin, &mark);
     }
 
-    /// Reads what it has published, and returns how many words that was.
+    /// Reads what it has published, and returns how full its fullest lane was.
     pub(super) fn read(&mut self, dead: bool, shared: &mut Shared, intake: &mut Intake) -> u64 {
         let words = self.segment.sweep(&mut self.readers, dead, |item| self.decoder.take(item, shared, intake));
         self.decoder.release_orphans(false, shared, intake);

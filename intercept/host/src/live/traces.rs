@@ -84,11 +84,14 @@ impl Traces {
         let stem = self.sender(pid).stem.clone();
         let name = match parcel {
             Parcel::Stream { agent, engine, dispatch, .. } => StreamName { stem, agent, engine, dispatch }.to_string(),
-            Parcel::TracedCode { id, gfx } => thread_trace::code_name(&stem, gfx, id),
+            Parcel::TracedCode { id, gfx, .. } => thread_trace::code_name(&stem, gfx, id),
             Parcel::Code(_) => return,
         };
         let path = self.folder.join(&name);
-        if let Err(cause) = bytes.rewind().and_then(|()| io::copy(&mut bytes, &mut File::create(&path)?)) {
+        let saved = bytes.rewind().and_then(|()| io::copy(&mut bytes, &mut File::create(&path)?));
+        let placed =
+            if let Parcel::TracedCode { place, .. } = parcel { thread_trace::save_place(&path, place) } else { Ok(()) };
+        if let Err(cause) = saved.and(placed) {
             self.failures.push(format!("thread traces or their code could not be saved: {cause}"));
         } else if let Parcel::Stream { agent, device, engine, dispatch } = parcel {
             let (dispatch_id, device, shader_engine) = (dispatch as i64, Some(device as i32), engine as i32);

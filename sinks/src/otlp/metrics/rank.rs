@@ -23,7 +23,7 @@ const BUSY_TIME: About = ("gputap.gpu.busy.time", "s", "How long the steps' kern
 const BUSY_SHARE: About = ("gputap.gpu.busy", "1", "That time over the wall time, in the latest steps");
 const LOSSES: About = ("gputap.losses", "{record}", "Records that gputap lost");
 /// By their names in the `metrics` table.
-const READINGS: [(&str, Kind, About); 7] = [
+const READINGS: [(&str, Kind, About); 12] = [
     ("gpu_utilization_ratio", Kind::Gauge, ("hw.gpu.utilization", "1", "The share of time in which a kernel ran")),
     ("memory_used_bytes", Kind::UpDownCounter, ("hw.gpu.memory.usage", "By", "GPU memory in use")),
     ("memory_total_bytes", Kind::UpDownCounter, ("hw.gpu.memory.limit", "By", "The size of the GPU's memory")),
@@ -35,6 +35,11 @@ const READINGS: [(&str, Kind, About); 7] = [
         Kind::Gauge,
         ("gputap.gpu.throttle.reasons", "{flags}", "Why the clock is held down; 0 if it is not"),
     ),
+    ("gputap_ring_fill_ratio", Kind::Gauge, ("gputap.ring.fill", "1", "How full the fullest lane of a ring got")),
+    ("gputap_queue_bytes", Kind::Gauge, ("gputap.queue.size", "By", "What waited before the slowest sink")),
+    ("gputap_lag_seconds", Kind::Gauge, ("gputap.lag", "s", "How long after its end a record was read, at most")),
+    ("gputap_spool_bytes", Kind::Gauge, ("gputap.spool.size", "By", "Closed files that are not in their store yet")),
+    ("gputap_memory_bytes", Kind::Gauge, ("gputap.memory.usage", "By", "gputap's resident memory")),
 ];
 
 pub(super) struct Rank {
@@ -46,7 +51,7 @@ pub(super) struct Rank {
     busy_ns: i64,
     /// The wall time and the busy time at the last export that had new steps, and the share then.
     exported: (i64, i64, Option<f64>),
-    /// By the place in `READINGS` and the GPU: the time and the value.
+    /// By the place in `READINGS` and the GPU, which for gputap's own is empty: the time and the value.
     readings: BTreeMap<(usize, Text), (i64, f64)>,
     losses: [i64; PLACES.len()],
 }
@@ -77,7 +82,9 @@ impl Rank {
 
     /// Whether there is a series for it.
     pub(super) fn add_reading(&mut self, reading: internal::Metric) -> bool {
-        let gpu = reading.uuid.unwrap_or_else(|| format!("gpu{}", reading.device.unwrap_or(0)).into());
+        let unnamed = || format!("gpu{}", reading.device.unwrap_or(0)).into();
+        let gpu =
+            if reading.name.starts_with("gputap_") { Text::default() } else { reading.uuid.unwrap_or_else(unnamed) };
         let key = READINGS.iter().position(|known| known.0 == reading.name).map(|index| (index, gpu));
         let Some(key) = key.filter(|key| self.room() > 0 || self.readings.contains_key(key)) else { return false };
         self.readings.insert(key, (reading.time_ns, reading.value));
@@ -114,7 +121,8 @@ impl Rank {
         ];
         let readings = READINGS.iter().enumerate().map(|(index, &(_, kind, about))| {
             let points = self.readings.iter().filter(|(key, _)| key.0 == index).map(|((_, gpu), &(end_ns, value))| {
-                Covered { end_ns, ..covered }.number(vec![text("hw.id", gpu), text("hw.type", "gpu")], AsDouble(value))
+                let about = if gpu.is_empty() { Vec::new() } else { vec![text("hw.id", gpu), text("hw.type", "gpu")] };
+                Covered { end_ns, ..covered }.number(about, AsDouble(value))
             });
             numbers(about, kind, points)
         });

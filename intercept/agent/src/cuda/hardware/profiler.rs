@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use super::abi::*;
 use crate::cuda::library::Cupti;
-use crate::library::{Library, file_of};
+use crate::library::{file_of, load_lean};
 
 type Function = unsafe extern "C" fn(*mut c_void) -> u32;
 
@@ -28,8 +28,8 @@ pub(super) use call;
 
 impl Profiler {
     pub(super) fn load(cupti: &Cupti) -> Result<&'static Self, String> {
-        // CUPTI loads it by its bare name, and in a wheel nothing leads the loader to it. It takes 110 MB.
-        file_of(cupti.subscribe as *const c_void).map(|it| Library::open(it.with_file_name("libnvperf_host.so"), 0));
+        // CUPTI loads it by its bare name, and in a wheel nothing leads the loader to it. 87 MB of it are zeros.
+        file_of(cupti.subscribe as *const c_void).into_iter().for_each(|cupti| load_lean(&cupti, "libnvperf_host.so"));
         // SAFETY: these are the functions' types in CUPTI's headers.
         let load = || unsafe {
             let functions = SYMBOLS.iter().map(|symbol| cupti.library.function(symbol)).collect::<Option<_>>()?;
