@@ -34,7 +34,7 @@ def counters(run: list[str], scratch: Path, dispatches: int) -> None:
 
 
 def sampling(run: list[str], rounds: int, steps: int) -> None:
-    contenders = {"No profiler": Contender()}
+    contenders = {"No profiler": Contender(), "Tracing alone": Contender(before=[*run, "--"])}
     contenders |= {flag: Contender(before=[*run, flag, "--"]) for flag in ("--pc-sampling", "--timer-counters")}
     runs = [{name: measure(it, steps, ("gpu",))["gpu"] for name, it in contenders.items()} for _ in range(rounds)]
     for name in list(contenders)[1:]:
@@ -45,7 +45,7 @@ def sampling(run: list[str], rounds: int, steps: int) -> None:
 
 def attach(gputap: str, scratch: Path, steps: int) -> None:
     """Two equal jobs take turns, so that both meet the same temperature and clocks. One is attached to."""
-    command = [sys.executable, WORKLOADS / "on_request.py"]
+    command = [sys.executable, str(WORKLOADS / "on_request.py")]
     ours, other = (subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) for _ in range(2))
 
     def train(job: subprocess.Popen[str], count: int, meanwhile: list[str]) -> float:

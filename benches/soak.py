@@ -22,8 +22,9 @@ RECORDS_IN_A_STEP = 210
 def build(folder: Path) -> Path:
     library, job = folder / "libcupti.so.13", folder / "job"
     sources = [STANDIN / name for name in ("cupti.c", "cupti_hardware.c", "cuda.c")]
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-DMAJOR=13", "-o", library, *sources, "-ldl"], check=True)
-    subprocess.run(["cc", "-O2", "-pthread", "-o", job, STANDIN / "job.c", library], check=True)
+    options = ["-O2", "-shared", "-fPIC", "-DMAJOR=13", f"-Wl,-soname,{library.name}"]
+    subprocess.run(["cc", *options, "-o", library, *sources, "-ldl"], check=True)
+    subprocess.run(["cc", "-O2", "-pthread", "-o", job, STANDIN / "job.c", library, "-Wl,-rpath,$ORIGIN"], check=True)
     return job
 
 

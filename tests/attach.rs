@@ -56,6 +56,16 @@ fn it_comes_three_times_gets_work_each_time_and_leaves_nothing_running() {
 }
 
 #[test]
+fn a_job_that_replays_graphs_is_recorded_and_cupti_is_not_taken_out_of_it() {
+    let scratch = Scratch::new();
+    let job = start(&mut scratch.command(&*JOB), "capture=3 say=ready until-interrupted { graph=3 sleep=2 }");
+    Outcome::of(&mut attach(&scratch, &job, "--duration 700ms")).success();
+    ends_well(job);
+    let kernels = scratch.rows::<Kernel>();
+    assert!(!kernels.is_empty() && kernels.iter().all(|kernel| kernel.graph_id.is_some()));
+}
+
+#[test]
 fn a_rocprofv3_test_of_attaching_passes_thread_trace_aside() {
     let scratch = Scratch::new();
     let job = start(&mut scratch.command(&*JOB), LOOP);

@@ -78,7 +78,10 @@ async fn follow(mut job: Job, Capture { config, run, pipeline, summary, live }: 
     ending.command_ended(status.as_ref().ok().copied());
     let report = tokio::select! {
         report = drained => report.map_err(|error| tracing::error!("gputap failed: {error}")),
-        () = job.interrupted() => Err(tracing::error!("interrupted. `gputap recover` finishes the Parquet files")),
+        () = job.interrupted() => {
+            tracing::error!("interrupted. `gputap recover` finishes the Parquet files");
+            Err(())
+        }
     };
     if let Ok(report) = report {
         let lines = match ending.seen().processes {

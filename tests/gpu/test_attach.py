@@ -10,7 +10,10 @@ from conftest import GPUTAP, Capture, OnRequest
 
 def attach(job, folder, duration="2s"):
     done = subprocess.run(
-        [GPUTAP, "attach", str(job.pid), "--duration", duration, "-d", folder], capture_output=True, text=True, timeout=60
+        [GPUTAP, "attach", str(job.pid), "--duration", duration, "-d", folder],
+        capture_output=True,
+        text=True,
+        timeout=60,
     )
     print(done.stderr[-700:])
     return done
@@ -20,12 +23,14 @@ def test_a_rocprofv3_command_line_attaches_and_leaves(compiled, tmp_path):
     with subprocess.Popen([compiled("copy_loop")], stdout=PIPE) as job:
         try:
             job.stdout.readline()
-            flags = "--attach-duration-msec 2000 --runtime-trace -o out --output-format json".split()
+            flags = ["--attach-duration-msec", "2000", "--runtime-trace", "-o", "out", "--output-format", "json"]
             subprocess.run([GPUTAP, "run", "--attach", str(job.pid), "-d", tmp_path, *flags], check=True, timeout=60)
         finally:
             job.send_signal(signal.SIGINT)
     results = json.loads((tmp_path / "out_results.json").read_text())["rocprofiler-sdk-tool"][0]
-    kernels, copies, calls = (len(results["buffer_records"][kind]) for kind in ("kernel_dispatch", "memory_copy", "hip_api"))
+    kernels, copies, calls = (
+        len(results["buffer_records"][kind]) for kind in ("kernel_dispatch", "memory_copy", "hip_api")
+    )
     print(kernels, copies, calls)
     assert job.returncode == 0 and any(agent["type"] == 2 for agent in results["agents"])
     assert kernels > 500 and abs(copies - 2 * kernels) <= 4 and calls >= 3 * kernels - 4
@@ -89,4 +94,6 @@ def test_a_graph_that_was_captured_before_the_attach_is_recorded(capture):
         assert attach(job, capture.folder, "1s").returncode == 0
         job.answer()
     kernels = capture.table("kernels")
-    assert job.returncode == 0 and len(kernels) > 1000 and kernels.graph_id.notna().all() and kernels.name.nunique() == 2
+    assert (
+        job.returncode == 0 and len(kernels) > 1000 and kernels.graph_id.notna().all() and kernels.name.nunique() == 2
+    )

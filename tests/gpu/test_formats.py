@@ -6,7 +6,16 @@ import subprocess
 
 from conftest import GPUTAP
 
-FLAGS = "--output-format rocpd json --runtime-trace --kernel-rename --output-config --pmc SQ_WAVES".split()
+FLAGS = [
+    "--output-format",
+    "rocpd",
+    "json",
+    "--runtime-trace",
+    "--kernel-rename",
+    "--output-config",
+    "--pmc",
+    "SQ_WAVES",
+]
 
 
 def test_a_rocprofv3_command_line_gives_its_files_alone_and_under_mpi(compiled, tmp_path):

@@ -30,7 +30,9 @@ def test_counters_equal_nsight_computes(capture, multistream):
     ncu = ["ncu", "--csv", "--clock-control", "none", "--metrics", ",".join(KNOWN), multistream, "2", "5", "7"]
     said = subprocess.run(ncu, check=True, capture_output=True, text=True).stdout
     rows = csv.DictReader(io.StringIO(said[said.index('"ID"') :]))
-    theirs = sorted((int(row["ID"]) + 1, row["Metric Name"], float(row["Metric Value"].replace(",", ""))) for row in rows)
+    theirs = sorted(
+        (int(row["ID"]) + 1, row["Metric Name"], float(row["Metric Value"].replace(",", ""))) for row in rows
+    )
     capture.run(multistream, 2, 5, 7, flags=["--pmc", *KNOWN])
     ours = capture.table("counters")
     print(theirs[:3])
@@ -56,7 +58,10 @@ def test_the_hot_line_gets_the_most_samples(capture, compiled, workloads):
     lines = samples.groupby(["file", "line"])["count"].sum().sort_values(ascending=False)
     print(lines.head().to_dict(), samples.groupby("stall_reason")["count"].sum().to_dict())
     file, line = lines.index[0]
-    assert file.endswith("hot_line.cu") and "The hot line" in (workloads / "hot_line.cu").read_text().splitlines()[line - 1]
+    assert (
+        file.endswith("hot_line.cu")
+        and "The hot line" in (workloads / "hot_line.cu").read_text().splitlines()[line - 1]
+    )
     assert len(capture.table("kernels")) == 50
 
 

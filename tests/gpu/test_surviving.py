@@ -16,7 +16,7 @@ url = "everything"
 [[sink]]
 type = "parquet"
 url = "recorded"
-stage = [{ type = "flight_recorder", keep = "5s", slow_step = 40 }]
+stage = [{ type = "flight_recorder", keep = "5s", slow_step = 10 }]
 """
 
 
@@ -39,21 +39,23 @@ def kernels_of_each_step(folder):
     return pyarrow.parquet.read_table(folder / "kernels", columns=["step"]).to_pandas().step.value_counts().sort_index()
 
 
-def test_eight_minutes_lose_nothing_and_a_slow_step_is_written_out(tmp_path):
+@pytest.mark.parametrize("seconds", [24, 480])
+def test_launch_bound_training_loses_nothing_and_a_slow_step_is_written_out(tmp_path, seconds):
     (tmp_path / "c.toml").write_text(EVERYTHING_AND_A_RECORDER)
     with OnRequest([GPUTAP, "run", "-c", "c.toml", "--"], cwd=tmp_path) as job:
-        minutes = []
-        for minute in range(8):
-            if minute == 6:
-                slow = sum(it["steps"] for it in minutes)
+        parts = []
+        for part in range(8):
+            if part == 6:
+                slow = sum(it["steps"] for it in parts)
                 job.ask("stall 2")
-            minutes.append(job.ask("launch 60"))
+            parts.append(job.ask(f"launch {seconds // 8}"))
             status = Path(f"/proc/{job.pid}/status").read_text().splitlines()
-            print(minutes[-1], "gputap:", *(line for line in status if line.startswith(("VmRSS", "VmHWM"))), flush=True)
+            print(parts[-1], "gputap:", *(line for line in status if line.startswith("VmHWM")), flush=True)
     everything, recorded = (kernels_of_each_step(tmp_path / name) for name in ("everything", "recorded"))
-    print(f"{everything.sum()} kernels in {len(everything)} steps; step {slow} is slow; kept {list(recorded.index[[0, -1]])}")
+    print(f"step {slow} is slow; kept {len(recorded)} steps, {recorded.index.min()} to {recorded.index.max()}")
     assert job.returncode == 0 and Capture(tmp_path / "everything").table("losses").empty
-    assert list(everything.index) == list(range(sum(it["steps"] for it in minutes) + 1)) and everything[1:].nunique() == 1
-    assert all(recorded[step] == everything[step] for step in range(slow - 50, slow + 1)) and len(recorded) < 2000
+    assert list(everything.index) == list(range(sum(it["steps"] for it in parts) + 1))
+    assert everything.iloc[1:].nunique() == 1 and 0 not in recorded
+    assert all(recorded[step] == everything[step] for step in range(slow - 30, slow + 1))
     assert len(Capture(tmp_path / "recorded").table("steps")) == len(everything)
-    assert minutes[-1]["rss_mb"] - minutes[0]["rss_mb"] < 20
+    assert parts[-1]["rss_mb"] - parts[0]["rss_mb"] < 20

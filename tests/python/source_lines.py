@@ -27,7 +27,9 @@ if kind == "cubin":
     patterns = r"^\.text\.(\S+):", r'//## File "(.*?)", line (\d+)', r"^\s+/\*([0-9a-f]+)\*/"
 else:
     target = ["-target", "amdgcn-amd-amdhsa", "-mcpu=gfx942", "-nogpulib", "-O2", "-fuse-ld=lld", "-xcl"]
-    subprocess.run(["clang-22", *target, *flags, source.name, "-o", Path(out).absolute()], cwd=source.parent, check=True)
+    subprocess.run(
+        ["clang-22", *target, *flags, source.name, "-o", Path(out).absolute()], cwd=source.parent, check=True
+    )
     command = ["llvm-objdump-22", "-d", "-l", out]
     patterns = r"^[0-9a-f]+ <(\S+)>:", r"^; (.*):(\d+)$", r"// ([0-9A-F]{12}):"
 

@@ -1,6 +1,6 @@
 """thread_traces.py figures|shape OURS THEIRS: holds a folder that gputap wrote against AMD's.
 
-`figures` compares each instruction with the statistics in THEIRS, and `shape` the keys and types of two decoded folders.
+`figures` compares each instruction with the statistics in THEIRS, and `shape` two decoded folders' keys and types.
 """
 
 import csv
@@ -29,7 +29,9 @@ def shape(value):
     if isinstance(value, list) and len({type(member) for member in value}) > 1:
         return tuple(map(shape, value))
     if isinstance(value, list):
-        return "list", frozenset((len(it) if isinstance(it, list) and type(it[0]) is int else 0, shape(it)) for it in value)
+        return "list", frozenset(
+            (len(it) if isinstance(it, list) and type(it[0]) is int else 0, shape(it)) for it in value
+        )
     return type(value).__name__
 
 

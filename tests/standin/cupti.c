@@ -176,7 +176,9 @@ void standin_launch(const char* name, enum standin_manner manner) {
   }
 }
 
+static bool has_graphs;
 void standin_launch_graph(int kernels) {
+  has_graphs = true;
   CALL("cudaGraphLaunch", "cuGraphLaunch") for (int i = 0; i < kernels; i++) kernel("node", correlation, 3, false);
 }
 
@@ -234,7 +236,7 @@ int cuptiSubscribe(void** handle, void* callback, void* data) {
 int cuptiUnsubscribe(void* handle) { return memset(callbacks, 0, sizeof callbacks), subscribed = false; }
 
 int cuptiFinalize(void) {
-  if (!is_returning) abort();  // it belongs at the end of a call
+  if (!is_returning || has_graphs) abort();  // it belongs at the end of a call, and is unsafe with graphs
   return cuptiUnsubscribe(NULL);
 }
 

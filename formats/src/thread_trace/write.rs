@@ -51,6 +51,9 @@ impl Tally {
     }
 }
 
+/// The waves of one SIMD, by slot and turn.
+type Slots = BTreeMap<u8, BTreeMap<usize, Value>>;
+
 pub(super) struct Folder {
     path: PathBuf,
     pub(super) listing: Listing,
@@ -60,7 +63,7 @@ pub(super) struct Folder {
     pub(super) engine: u64,
     pub(super) remarks: BTreeSet<String>,
     /// Each one's file, begin and end, by engine, SIMD, slot and turn.
-    waves: BTreeMap<u64, BTreeMap<u8, BTreeMap<u8, BTreeMap<usize, Value>>>>,
+    waves: BTreeMap<u64, BTreeMap<u8, Slots>>,
     /// For each state, how the count of waves in it changes at each time.
     states: BTreeMap<i32, BTreeMap<i64, i64>>,
     occupancy: BTreeMap<u64, Vec<[u64; 6]>>,

@@ -35,7 +35,11 @@ impl Setup {
     /// It is empty where there is no SDK, since HIP aborts if it is told of a tool and then finds none.
     pub(crate) fn for_job(settings: &Settings) -> Self {
         let has_gpu = Path::new("/dev/kfd").exists();
-        let tell = |cause: &&str| has_gpu.then(|| tracing::warn!("AMD's GPUs are not recorded: {cause}")).unwrap_or(());
+        let tell = |cause: &&str| {
+            if has_gpu {
+                tracing::warn!("AMD's GPUs are not recorded: {cause}");
+            }
+        };
         let Ok(sdk) = sdk().inspect_err(tell) else { return Self::default() };
         // PyTorch calls the older ROCTx, which the SDK does not see. The SDK's own has the same functions.
         let roctx = sdk.with_file_name("librocprofiler-sdk-roctx.so.1");

@@ -218,7 +218,7 @@ impl Sink for ParquetSink {
         }
         block_in_place(|| self.append(&batch, receipt))?;
         let limit = self.config.roll_size.0.min(self.config.spool_size.0 / 8);
-        self.roll(|segment| segment.bytes() >= limit)
+        self.roll(|segment| segment.is_full(limit))
     }
 
     async fn tick(&mut self) -> Result<()> {

@@ -16,6 +16,8 @@ use super::state::{CLOSED, Folder, JOURNAL, Name, OPEN};
 
 /// A row group of long names ends early.
 const ROW_GROUP_MEMORY: usize = 16 << 20;
+/// What the footer will say of each row group is held in memory, so this many end a file.
+const ROW_GROUPS: usize = 64;
 /// A journal is larger than its file by about this much, and its size ends a file too.
 const JOURNAL_FACTOR: u64 = 4;
 
@@ -75,9 +77,13 @@ impl Segment {
         if self.journal.is_some() { Ok(()) } else { encoded }
     }
 
-    pub(super) fn bytes(&self) -> u64 {
-        let encoded = self.encoder.as_ref().map_or(0, |it| it.writer.bytes_written() + it.writer.in_progress_size());
-        (encoded as u64).max(self.journal.as_ref().map_or(0, Journal::bytes) / JOURNAL_FACTOR)
+    pub(super) fn is_full(&self, bytes: u64) -> bool {
+        let is_full = |Encoder { writer, .. }: &Encoder| {
+            (writer.bytes_written() + writer.in_progress_size()) as u64 >= bytes
+                || writer.flushed_row_groups().len() >= ROW_GROUPS
+        };
+        self.encoder.as_ref().is_some_and(is_full)
+            || self.journal.as_ref().is_some_and(|it| it.bytes() / JOURNAL_FACTOR >= bytes)
     }
 
     /// With a journal this cannot fail: what it leaves undone is left to [`settle`].

@@ -90,7 +90,8 @@ impl Folder {
         let (parent, name) = (state.join(&partition), format!("{}.{sink}", run.id()));
         // It gets its name once it is locked. A run that is ending may take the empty folders above it away.
         let fresh = parent.join(format!(".{name}"));
-        (0..5).fold(Err(ErrorKind::NotFound.into()), |made, _| made.or_else(|_| std::fs::create_dir_all(&fresh)))?;
+        let make = || std::fs::create_dir_all(&fresh);
+        (0..4).find_map(|_| make().ok()).map_or_else(make, Ok)?;
         let mut lock = File::create_new(fresh.join(LOCK))?;
         // Where there are no locks, it does not say its boot, and is judged by its silence alone.
         let boot = lock.try_lock().map_or(String::new(), |()| boot());

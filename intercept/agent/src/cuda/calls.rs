@@ -123,6 +123,9 @@ unsafe fn exit(thread: &mut Thread, domain: u32, id: u32, data: &CallbackData) {
         // SAFETY: the name is a static string.
         let name = unsafe { Name::from_c(data.function) };
         calls.last = ((domain, id), name, Role::of(name.bytes));
+        if name.bytes.starts_with(b"cuGraphLaunch") {
+            super::USES_GRAPHS.store(true, Relaxed);
+        }
     }
     let (_, name, role) = calls.last;
     match role {

@@ -59,6 +59,8 @@ static EXITED: AtomicBool = AtomicBool::new(false);
 /// Whether the next API call that returns is to take CUPTI out of the driver, and whether one has.
 static MUST_FINALIZE: AtomicBool = AtomicBool::new(false);
 static FINALIZED: AtomicBool = AtomicBool::new(false);
+/// Then CUPTI is never taken out: PyTorch's source warns that this crashes jobs that replay graphs.
+static USES_GRAPHS: AtomicBool = AtomicBool::new(false);
 
 fn tracer() -> Option<&'static Tracer> {
     // SAFETY: the pointer is null or a leaked box.
@@ -84,7 +86,8 @@ extern "C" fn InitializeInjection() -> i32 {
 /// Only the end of an API call is a safe place for this.
 #[inline]
 fn finalize_if_asked() {
-    if let Some(tracer) = tracer().filter(|_| MUST_FINALIZE.load(Relaxed) && MUST_FINALIZE.swap(false, Acquire)) {
+    let is_due = MUST_FINALIZE.load(Relaxed) && !USES_GRAPHS.load(Relaxed) && MUST_FINALIZE.swap(false, Acquire);
+    if let Some(tracer) = is_due.then(tracer).flatten() {
         // SAFETY: CUPTI's documentation asks for it here. It has been flushed, and no thread of ours calls it any more.
         unsafe { (tracer.cupti.finalize)() };
         FINALIZED.store(true, Release);
@@ -96,7 +99,7 @@ fn finalize() -> bool {
     let asked = Instant::now();
     MUST_FINALIZE.store(true, Release);
     while !FINALIZED.swap(false, Acquire) {
-        if asked.elapsed() > NEXT_LAUNCH && MUST_FINALIZE.swap(false, Relaxed) {
+        if (USES_GRAPHS.load(Relaxed) || asked.elapsed() > NEXT_LAUNCH) && MUST_FINALIZE.swap(false, Relaxed) {
             return false;
         }
         std::thread::sleep(Duration::from_millis(1));

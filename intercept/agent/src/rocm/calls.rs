@@ -104,7 +104,8 @@ extern "C" fn on_call(event: Event, _: *mut u64, _: usize) {
     thread::with((event.phase == EXIT).then_some(Kind::Call), |thread| {
         if event.phase == ENTER {
             let call = entered(thread, event.correlation, (event.kind == HIP).then_some(0));
-            return Some(push(&mut thread.rocm.entered, call));
+            push(&mut thread.rocm.entered, call);
+            return None;
         }
         let depth = thread.rocm.entered.iter().rposition(|call| call.correlation == event.correlation)?;
         let call = thread.rocm.entered.drain(depth..).next()?;
@@ -115,7 +116,8 @@ extern "C" fn on_call(event: Event, _: *mut u64, _: usize) {
         }
         let work = call.work.unwrap_or(0);
         let flags = api.flags() | if work > 0 { LAUNCH } else { 0 } | if work > 1 { MANY } else { 0 };
-        Some(write(thread, &call, *names.get(event.operation as usize)?, flags))
+        write(thread, &call, *names.get(event.operation as usize)?, flags);
+        Some(())
     });
 }
 

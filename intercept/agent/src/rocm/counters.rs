@@ -20,8 +20,11 @@ pub(super) struct Config(u64, Vec<u64>);
 /// By agent. They are made at the first dispatch, as the SDK needs HSA for it. `None` is one that could not be.
 pub(super) type Configs = HashMap<u64, Option<Arc<Config>>>;
 
+/// Counters, each with its id, its name and what it counts.
+type Listed = Vec<(u64, String, String)>;
+
 /// Each counter's id, name and description.
-fn listed(sdk: &Sdk, gpu: &Gpu) -> Result<Vec<(u64, String, String)>, String> {
+fn listed(sdk: &Sdk, gpu: &Gpu) -> Result<Listed, String> {
     let mut ids = Vec::<u64>::new();
     // SAFETY: the vector outlives the call, and the texts are static.
     unsafe {
@@ -101,7 +104,7 @@ unsafe extern "C" fn on_counted(Counted { launch, .. }: Counted, first: *const C
 /// The first GPU's counters and what they count, by the SDK at this path. It starts the SDK, with a tool of its own.
 pub(crate) fn available(path: &str) -> Result<Vec<(String, String)>, String> {
     static SDK: OnceLock<Sdk> = OnceLock::new();
-    static ALL: Mutex<Option<Result<Vec<(u64, String, String)>, String>>> = Mutex::new(None);
+    static ALL: Mutex<Option<Result<Listed, String>>> = Mutex::new(None);
     extern "C" fn list() -> i32 {
         let of_first = |sdk| listed(sdk, Gpu::all(sdk)?.first().ok_or("rocprofiler-sdk finds no GPU")?);
         crate::guard(|| *lock(&ALL) = SDK.get().map(of_first));

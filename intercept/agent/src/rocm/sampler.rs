@@ -59,8 +59,8 @@ pub(super) fn configure(tool: &mut Tool) -> Result<(), String> {
     let start = |(agent, device)| {
         let mut offered = Vec::<Sampling>::new();
         // SAFETY: the vector outlives the call.
-        tool.sdk
-            .check("to say how it samples", unsafe { (tool.sdk.samplings)(agent, offer, (&raw mut offered).cast()) })?;
+        let status = unsafe { (tool.sdk.samplings)(agent, offer, (&raw mut offered).cast()) };
+        tool.sdk.check("to say how it samples", status)?;
         let ((way, interval), buffer) =
             (choose(&offered, tool.settings)?, tool.add_buffer(tool.contexts.hardware, device)?);
         // SAFETY: the context and the buffer are ours.
@@ -71,9 +71,12 @@ pub(super) fn configure(tool: &mut Tool) -> Result<(), String> {
     gpus.into_iter().map(start).fold(Ok(()), Result::and)
 }
 
-/// One buffer's samples by object, offset, dispatch and stall: the time of the first, and their count.
+/// Object, offset, dispatch and stall.
+type Place = (u64, u64, u64, &'static str);
+
+/// One buffer's samples by place: the time of the first, and their count.
 #[derive(Default)]
-pub(super) struct Sums(HashMap<(u64, u64, u64, &'static str), (u64, u32), foldhash::fast::FixedState>);
+pub(super) struct Sums(HashMap<Place, (u64, u32), foldhash::fast::FixedState>);
 
 impl Sums {
     /// `None` for a sample that is too short. The invalid ones, which all sampling gives, say nothing and are no loss.

@@ -23,7 +23,7 @@ const SETTLE: Duration = Duration::from_secs(1);
 const QUEUED: usize = 8192;
 
 /// A dispatch's streams, each with its row, and whose they are.
-type Dispatch = (Vec<(PathBuf, ThreadTrace)>, Origin);
+type Dispatch = (Streams, Origin);
 /// A row, or why some are missing.
 type Outcome = (Origin, Result<AnyRow, String>);
 
@@ -33,12 +33,15 @@ struct Sending {
     origin: Origin,
 }
 
+/// A dispatch's raw files, each with its row.
+type Streams = Vec<(PathBuf, ThreadTrace)>;
+
 pub(super) struct Traces {
     folder: PathBuf,
     own: Origin,
     processes: HashMap<Pid, Sending>,
     /// By process, agent and dispatch, each with when its last stream came.
-    open: BTreeMap<(i32, u64, u64), (Vec<(PathBuf, ThreadTrace)>, Instant)>,
+    open: BTreeMap<(i32, u64, u64), (Streams, Instant)>,
     failures: Vec<String>,
     whole: Sender<Dispatch>,
     outcomes: Receiver<Outcome>,

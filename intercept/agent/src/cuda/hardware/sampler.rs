@@ -107,7 +107,8 @@ impl Sampler {
             // SAFETY: the buffer has the room that it says it has.
             match unsafe { self.profiler.status(&mut PcData { context: self.context, data, ..PcData::default() }) } {
                 OUT_OF_MEMORY => {
-                    return Ok(outlet.lost("the GPU's buffer of PC samples overflowed (times, not samples)", 1));
+                    outlet.lost("the GPU's buffer of PC samples overflowed (times, not samples)", 1);
+                    return Ok(());
                 }
                 status => self.profiler.check::<PcData>(status)?,
             }
