@@ -140,7 +140,8 @@ fn it_takes_five_hundred() {
 #[test]
 fn a_gputap_that_is_killed_at_any_moment_leaves_the_process_running() {
     let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(3));
-    for words in ["compute", "read", "epoll"].repeat(8) {
+    // A stop makes `epoll_wait` fail with EINTR, and gputap may be killed before it has undone that.
+    for words in ["compute", "read", "epoll-again"].repeat(8) {
         let job = start(&mut scratch.command(&*BUSY), words);
         let mut gputap = Running::start(attach(&scratch, &job, "-f jsonl").stderr(Stdio::null()));
         let status = format!("/proc/{}/status", job.pid());

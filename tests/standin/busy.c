@@ -14,6 +14,7 @@ __attribute__((constructor)) static void load(void) {
 int main(void) { return dprintf(1, "ready\n"), pause(); }
 #else
 #include <dlfcn.h>
+#include <errno.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -44,6 +45,10 @@ static void load(void) {
 
 static void wait_in_epoll(void) {
   for (int set = epoll_create1(0);;) CHECK(epoll_wait(set, &(struct epoll_event){0}, 1, 20) == 0);
+}
+
+static void wait_in_epoll_and_retry(void) {
+  for (int set = epoll_create1(0);;) CHECK(epoll_wait(set, &(struct epoll_event){0}, 1, 20) == 0 || errno == EINTR);
 }
 
 static void wait_in_poll(void) {
@@ -87,7 +92,8 @@ static void deadlock(void) {
 static void* work(void* word) {
   static const struct { const char* word; void (*work)(void); } ALL[] = {
       {"malloc", allocate}, {"dlopen", load}, {"epoll", wait_in_epoll}, {"poll", wait_in_poll}, {"read", wait_in_read},
-      {"nap", nap}, {"launch", launch}, {"compute", compute}, {"deadlock", deadlock}};
+      {"nap", nap}, {"launch", launch}, {"compute", compute}, {"deadlock", deadlock},
+      {"epoll-again", wait_in_epoll_and_retry}};
   for (int i = 0;; i++)
     if (!strcmp(word, ALL[i].word)) ALL[i].work();
   return NULL;

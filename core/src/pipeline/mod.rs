@@ -30,6 +30,8 @@ const STAGE_QUEUE_BYTES: usize = 4 << 20;
 /// Queues share their batches, so several sinks that lag take no more than the one that lags most.
 /// All that waits for its step can be let go at once, and must find room.
 const SINK_QUEUE_BYTES: usize = crate::stages::HELD_BYTES + (48 << 20);
+/// Before a sink for which the job waits. It covers the closing of a file.
+const LOSSLESS_QUEUE_BYTES: usize = 16 << 20;
 const SINK_TICK: Duration = Duration::from_secs(1);
 /// What a stage holds back is not in the journal yet, so it is let go on time.
 const STAGE_TICK: Duration = Duration::from_millis(100);
@@ -80,11 +82,15 @@ impl Pipeline {
     /// Runs until the source has ended and all has drained, in order from the source to the sinks.
     pub async fn run(self, run: &Run, source: Box<dyn Source>) -> Report {
         let account = Account::new(run.origin().clone(), self.outlets.iter().map(|outlet| outlet.name.clone()));
-        // A recording can wait, and would only keep a long queue full.
-        let sink_queue_bytes = if run.lag().is_some() { SINK_QUEUE_BYTES } else { STAGE_QUEUE_BYTES };
         let (mut branches, mut sinks) = (Vec::new(), Vec::new());
         for (index, Outlet { name, sink, stages, lossless }) in self.outlets.into_iter().enumerate() {
-            let (account, (queue, input)) = (account.of_sink(index), channel(sink_queue_bytes, SINK_TICK));
+            // A source that can wait would only keep a long queue full.
+            let bytes = match run.lag() {
+                None => STAGE_QUEUE_BYTES,
+                Some(_) if lossless => LOSSLESS_QUEUE_BYTES,
+                Some(_) => SINK_QUEUE_BYTES,
+            };
+            let (account, (queue, input)) = (account.of_sink(index), channel(bytes, SINK_TICK));
             let stages = stages.into_iter().map(|stage| stage::Running::new(stage, &account)).collect();
             let complaints = Complaints::new(format!("the {name} sink"), &account);
             let running = sink::Running { sink, stages, account: account.clone(), complaints };
