@@ -12,7 +12,9 @@ mod messages;
 mod registry;
 mod rocprofv3;
 mod settings;
+mod status;
 mod summary;
+mod tables;
 
 use std::process::ExitCode;
 
@@ -20,6 +22,7 @@ pub use anyhow::{Error, Result};
 pub use arrow;
 pub use async_trait::async_trait;
 pub use gputap_config::{Error as ConfigError, Options};
+use gputap_core::internal::printable;
 pub use gputap_core::{Batch, Emitter, Receipt, Run, Sink, Stage, Table};
 #[doc(inline)]
 pub use gputap_formats::armnn::codec as armnn;
@@ -44,6 +47,10 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Attach(flags) => commands::attach(flags.pid, flags.duration.map(|it| it.0), &flags.capture, &registry),
         Command::Helper(helper) => commands::helper(&helper),
         Command::Convert(convert) => commands::convert(&convert, &registry),
+        Command::Report(flags) => commands::report(&flags, &registry),
+        Command::Diff(flags) => commands::diff(&flags, &registry),
+        Command::Query(flags) => commands::query(&flags, &registry),
+        Command::Top { once } => commands::top(once),
         Command::Check { file } => commands::check(&file, &registry),
         Command::Doctor { self_test: false, .. } => commands::doctor(),
         Command::Doctor { config, .. } => commands::doctor().and_then(|_| commands::self_test(config.as_deref())),
@@ -56,7 +63,8 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Resume(chosen) => commands::steer(Order::Resume, &chosen),
     };
     outcome.unwrap_or_else(|error| {
-        tracing::error!("{error:#}");
+        let lines: Vec<_> = format!("{error:#}").lines().map(|line| printable(line, 10_000)).collect();
+        tracing::error!("{}", lines.join("\n"));
         ExitCode::from(REFUSED)
     })
 }

@@ -1,7 +1,7 @@
 //! gputap's own messages, which go to stderr so that the job's output stays its own.
 
 use std::fmt;
-use std::io::Write;
+use std::io::{self, Write};
 
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -43,4 +43,24 @@ pub(crate) fn install(level: &str) {
 /// Writes lines in one piece. A closed pipe is no reason to fail, least of all after the job has run.
 pub(crate) fn show(mut out: impl Write, lines: &[String]) {
     let _ = out.write_all((lines.join("\n") + "\n").as_bytes());
+}
+
+/// A reader that has had enough, as `head` does, is no failure.
+pub(crate) fn unless_unread(outcome: anyhow::Result<()>) -> anyhow::Result<()> {
+    let is_closed = |error: &anyhow::Error| {
+        error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
+    };
+    outcome.or_else(|error| if is_closed(&error) { Ok(()) } else { Err(error) })
+}
+
+/// JSON that is safe on a terminal. Its writers leave the control characters above ASCII's as they are.
+pub(crate) struct Json<'a>(pub(crate) &'a str);
+
+impl fmt::Display for Json<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|character| match character {
+            '\x7f'..='\u{9f}' => write!(out, "\\u{:04x}", u32::from(character)),
+            _ => fmt::Write::write_char(out, character),
+        })
+    }
 }

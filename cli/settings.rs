@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use gputap_config::{Capture, CollectionPeriod, Component, Config, PauseCalls, Trace};
+use gputap_config::{Capture, CollectionPeriod, Component, Config, Options, PauseCalls, Trace};
 use gputap_core::Run;
 use gputap_formats::Format;
 use gputap_sinks::DEFAULT_FOLDER;
@@ -105,6 +105,17 @@ pub(crate) fn of_output(flags: &OutputFlags) -> Result<Config> {
 
 pub(crate) fn of_convert(flags: &OutputFlags) -> Result<Config> {
     with_naming(flags, OF_A_CONVERSION)
+}
+
+/// The options of the `parquet` sink that writes to a folder or a URL.
+pub(crate) fn of_store(url: &str, config: Option<PathBuf>) -> Result<Options> {
+    let mut sinks = of_output(&OutputFlags { config, ..OutputFlags::default() })?.sinks;
+    sinks.retain(|sink| sink.kind == "parquet");
+    sinks.push(Component::new("parquet"));
+    let named = sinks.iter().position(|sink| sink.options.text("url") == Some(url));
+    let mut options = sinks.swap_remove(named.unwrap_or(0)).options;
+    options.set("url", url);
+    Ok(options)
 }
 
 /// What `--output-config` writes. It has no component's options, which may be secret.

@@ -1,16 +1,19 @@
 //! The few lines that end a run: the top kernels, what was lost, and where the data is.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::Result;
-use gputap_core::internal::{AnyRow, Cause, Histogram, KernelStat, Report, Step, Text, printable, text};
+use gputap_core::internal::{
+    AnyRow, Cause, Histogram, KernelStat, Report, Step, Text, counted, grouped, printable, shown_time, text,
+};
 use gputap_core::{Batch, Emitter, Stage, Table};
 use gputap_formats::Statistics;
 use parking_lot::Mutex;
 
 const SHOWN_KERNELS: usize = 8;
 const NAME_WIDTH: usize = 80;
+const RECENT_STEPS: usize = 300;
 /// Names past this many bytes are counted together.
 const MAX_NAME_BYTES: usize = 4 << 20;
 
@@ -21,6 +24,10 @@ struct Totals {
     name_bytes: usize,
     steps: Histogram,
     busy: Histogram,
+    /// The wall time and the busy time of the latest steps.
+    recent_ns: VecDeque<(i64, i64)>,
+    /// The start of the latest window, and the share of it that each process's kernels took.
+    window: (i64, HashMap<i64, f64>),
     /// On request.
     statistics: Option<Statistics>,
 }
@@ -32,13 +39,22 @@ pub(crate) struct Summary(Arc<Mutex<Totals>>);
 impl Stage for Summary {
     fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
         let mut totals = self.0.lock();
-        for (_, KernelStat { name, calls, total_ns, .. }) in batch.rows() {
+        for (origin, KernelStat { name, calls, total_ns, start_ns, duration_ns, .. }) in batch.rows() {
+            if start_ns > totals.window.0 {
+                totals.window = (start_ns, HashMap::new());
+            }
+            if let Some(length_ns) = duration_ns.filter(|_| start_ns == totals.window.0) {
+                *totals.window.1.entry(origin.pid).or_default() += total_ns as f64 / length_ns.max(1) as f64;
+            }
             totals.add(name, calls as u64, total_ns as u64);
         }
         for (_, Step { duration_ns, busy_ns, .. }) in batch.rows() {
             if let Some(duration_ns) = duration_ns {
                 totals.steps.add(duration_ns);
                 totals.busy.add(busy_ns.unwrap_or(0));
+                let is_full = totals.recent_ns.len() == RECENT_STEPS;
+                totals.recent_ns.pop_front_if(|_| is_full);
+                totals.recent_ns.push_back((duration_ns, busy_ns.unwrap_or(0)));
             }
         }
         if let Some(statistics) = &mut totals.statistics {
@@ -102,7 +118,7 @@ impl Summary {
         let mut lines =
             vec![format!("gputap: {} from {processes}", counts.into_iter().chain(rare).collect::<Vec<_>>().join(", "))];
         lines.extend(self.steps());
-        lines.extend(self.top_kernels());
+        lines.extend(self.kernel_lines());
         lines.extend(losses(report));
         lines.extend(remarks);
         lines.extend(report.locations.iter().map(|line| printable(line, 4096)));
@@ -113,55 +129,58 @@ impl Summary {
     /// Medians, since the first steps are many times slower.
     fn steps(&self) -> Option<String> {
         let Totals { steps, busy, .. } = &*self.0.lock();
-        let [wall, work] = [steps, busy].map(|durations| time(durations.percentile(50) as f64));
+        let [wall, work] = [steps, busy].map(|durations| shown_time(durations.percentile(50) as f64));
         let work = if busy.total_ns > 0 { format!(", with {work} of work on the GPU") } else { String::new() };
         (steps.count > 0)
             .then(|| format!("{}; the median is {wall}{work}", counted(steps.count as u64, "step", "steps")))
     }
 
-    fn top_kernels(&self) -> Vec<String> {
+    /// How many steps there were, the latest, and the share of the latest window that a process's kernels took.
+    pub(crate) fn lately(&self) -> (u64, Vec<(i64, i64)>, Option<f64>) {
+        let Totals { steps, recent_ns, window: (_, shares), .. } = &*self.0.lock();
+        let share = (!shares.is_empty()).then(|| shares.values().sum::<f64>() / shares.len() as f64);
+        (steps.count as u64, recent_ns.iter().copied().collect(), share)
+    }
+
+    /// The name, the calls, the nanoseconds and the share of each.
+    pub(crate) fn top_kernels(&self, count: usize) -> Vec<(String, u64, u64, f64)> {
         let totals = self.0.lock();
-        let mut kernels: Vec<_> =
-            totals.kernels.iter().map(|(name, &(calls, nanoseconds))| (nanoseconds as f64, calls, name)).collect();
-        kernels.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.2.cmp(b.2)));
-        let all = kernels.iter().map(|kernel| kernel.0).sum::<f64>().max(1.0);
+        let mut kernels = Vec::from_iter(&totals.kernels);
+        kernels.sort_by_key(|&(name, &(_, nanoseconds))| (std::cmp::Reverse(nanoseconds), name));
+        let all = kernels.iter().map(|(_, total)| total.1 as f64).sum::<f64>().max(1.0);
+        let described = |(name, &(calls, nanoseconds)): (&Text, &(u64, u64))| {
+            (name.strip_prefix("void ").unwrap_or(name).to_owned(), calls, nanoseconds, nanoseconds as f64 / all)
+        };
+        kernels.into_iter().take(count).map(described).collect()
+    }
+
+    fn kernel_lines(&self) -> Vec<String> {
+        let kernels = self.top_kernels(SHOWN_KERNELS);
         let heading =
             (!kernels.is_empty()).then(|| format!("{:>10} {:>6} {:>11}  kernel", "GPU time", "share", "calls"));
-        let rows = kernels.iter().take(SHOWN_KERNELS).map(|&(nanoseconds, calls, name)| {
-            let name = printable(name.strip_prefix("void ").unwrap_or(name), NAME_WIDTH);
-            format!("{:>10} {:>5.1}% {:>11}  {name}", time(nanoseconds), 100.0 * nanoseconds / all, grouped(calls))
+        let rows = kernels.into_iter().map(|(name, calls, nanoseconds, share)| {
+            let (time, name) = (shown_time(nanoseconds as f64), printable(&name, NAME_WIDTH));
+            format!("{time:>10} {:>5.1}% {:>11}  {name}", 100.0 * share, grouped(calls))
         });
         heading.into_iter().chain(rows).collect()
     }
 }
 
-fn losses(report: &Report) -> Vec<String> {
-    let line = |(Cause { place, reason, table, sink }, &count): (&Cause, &u64)| {
-        let what = match table {
-            Some(table) => format!("{} of {}", counted(count, "row", "rows"), table.name()),
-            None => counted(count, "record", "records"),
-        };
-        let place = sink.as_ref().map_or(place.to_string(), |sink| format!("{sink} {place}"));
-        printable(&format!("Lost {what} in the {place}: {reason}"), 200)
+pub(crate) fn loss((Cause { place, reason, table, sink }, &count): (&Cause, &u64)) -> String {
+    let what = match table {
+        Some(table) => format!("{} of {}", counted(count, "row", "rows"), table.name()),
+        None => counted(count, "record", "records"),
     };
-    let mut lines: Vec<_> = report.losses.iter().map(line).collect();
+    let place = sink.as_ref().map_or(place.to_string(), |sink| format!("{sink} {place}"));
+    printable(&format!("Lost {what} in the {place}: {reason}"), 200)
+}
+
+fn losses(report: &Report) -> Vec<String> {
+    let mut lines: Vec<_> = report.losses.iter().map(loss).collect();
     if lines.is_empty() {
         lines.push("Lost nothing".to_owned());
     } else if report.losses.keys().any(|cause| ["it was full", "it was too slow"].contains(&cause.reason.as_str())) {
         lines.push("With --lossless the job would have waited instead".to_owned());
     }
     lines
-}
-
-pub(crate) fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{} {}", grouped(count), if count == 1 { one } else { many })
-}
-
-pub(crate) fn grouped(number: u64) -> String {
-    if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
-}
-
-fn time(nanoseconds: f64) -> String {
-    let (size, unit) = [(1e9, "s"), (1e6, "ms")].into_iter().find(|unit| nanoseconds >= unit.0).unwrap_or((1e3, "µs"));
-    format!("{:.1} {unit}", nanoseconds / size)
 }

@@ -25,6 +25,16 @@ fn a_run_into_a_bucket_reads_back_equal_to_the_same_run_on_disk() {
     job.arg(script).arg(&*crate::support::JOB).envs(minio.place(&scratch)).env("AWS_PROFILE", "other");
     Outcome::of(&mut job).success().says("Wrote Parquet to s3://profiles/a%20team");
 
+    let ask = |command: &str, sql: &[&str]| {
+        let mut command = scratch.gputap(command);
+        Outcome::of(
+            command.arg("s3://profiles/a team").args(sql).envs(minio.place(&scratch)).env("AWS_PROFILE", "other"),
+        )
+    };
+    let counted = ask("query -f csv", &["SELECT count(*) AS n FROM kernels WHERE job = 'it''s/odd'"]);
+    assert_eq!(counted.success().says("The newest file is").stdout, "n\n500\n");
+    assert!(ask("report", &[]).success().stdout.contains("steps 500,"));
+
     std::fs::create_dir(scratch.path("fetched")).unwrap();
     Outcome::of(minio.client().arg("fetch").arg(scratch.path("fetched"))).success();
     let [on_disk, fetched] = ["gputap-out", "fetched/a team"].map(|folder| scratch.path(folder));

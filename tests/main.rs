@@ -3,6 +3,7 @@
 //! Tests that need something installed are ignored by default; `.ci/run` installs it and runs them too.
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
 
+mod answers;
 mod armnn;
 mod attach;
 mod bad_input;

@@ -3,11 +3,12 @@
 use anyhow::Result;
 use gputap_config::Config;
 use gputap_core::Run;
-use gputap_core::internal::{Manner, Pipeline, Report};
+use gputap_core::internal::{Manner, Pipeline, Report, counted};
 use gputap_host::{Live, Seen};
 
 use crate::arguments::CaptureFlags;
-use crate::summary::{Summary, counted};
+use crate::status::Status;
+use crate::summary::Summary;
 use crate::{Registry, counters, settings};
 
 pub(super) struct Capture {
@@ -34,7 +35,16 @@ impl Capture {
         let (pipeline, summary) = super::prepare(&config, &flags.output, &mut run, registry)?;
         config.capture.att_folder = Some(settings::trace_folder(&config, &flags.output, &run));
         counters::check(&config.capture.pmc)?;
-        Ok(Self { live: Live::listen(&config.capture, &run, attached)?, config, run, pipeline, summary })
+        let (of_run, totals) = (run.clone(), summary.clone());
+        let status =
+            move |is_paused| serde_json::to_string(&Status::of(&of_run, &totals, is_paused)).unwrap_or_default();
+        Ok(Self {
+            live: Live::listen(&config.capture, &run, attached, Box::new(status))?,
+            config,
+            run,
+            pipeline,
+            summary,
+        })
     }
 }
 

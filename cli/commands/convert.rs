@@ -1,17 +1,18 @@
 //! `gputap convert`.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use gputap_config::Pattern;
+use gputap_config::{Config, Pattern};
 use gputap_core::Run;
+use gputap_core::internal::grouped;
 use gputap_formats::thread_trace::Decoding;
 use gputap_formats::{Inputs, Recording, Settings};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::arguments::ConvertFlags;
+use crate::arguments::{ConvertFlags, CutFlags, OutputFlags};
 use crate::cut::Remainder;
-use crate::summary::grouped;
 use crate::{Registry, messages, settings};
 
 /// It shows on a terminal alone, and goes when it is dropped.
@@ -23,7 +24,29 @@ fn progress(doing: &'static str, total: u64) -> impl Fn(u64) + Send + Sync + use
 }
 
 pub(crate) fn convert(flags: &ConvertFlags, registry: &Registry) -> Result<ExitCode> {
-    let mut config = settings::of_convert(&flags.output)?;
+    let (lines, has_failed) = run(flags, settings::of_convert(&flags.output)?, registry)?;
+    messages::show(std::io::stderr(), &lines);
+    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// Into Parquet in a folder. Of a config, only how steps are found counts.
+pub(crate) fn convert_quietly(
+    input: Vec<PathBuf>,
+    into: &Path,
+    config: Option<&Path>,
+    registry: &Registry,
+) -> Result<()> {
+    let output = OutputFlags { output_directory: Some(into.display().to_string()), ..OutputFlags::default() };
+    let mut plain = settings::of_convert(&output)?;
+    plain.capture = config.map(Config::read).transpose()?.unwrap_or_default().capture;
+    let cut = CutFlags { start: None, end: None, inclusive: true, steps: None, ranks: Vec::new() };
+    let (_, has_failed) = run(&ConvertFlags { input, att_library_path: Vec::new(), output, cut }, plain, registry)?;
+    ensure!(!has_failed, "the input could not be converted");
+    Ok(())
+}
+
+/// Returns the summary, and whether something failed.
+fn run(flags: &ConvertFlags, mut config: Config, registry: &Registry) -> Result<(Vec<String>, bool)> {
     // A wrong config is refused before the long read.
     let early = Run::new(config.job.as_ref(), "convert", 0);
     registry.build(&config, &early)?;
@@ -75,6 +98,5 @@ pub(crate) fn convert(flags: &ConvertFlags, registry: &Registry) -> Result<ExitC
         Ok(pipeline.run(&run, recording.into_source(&run, progress("writing", rows))).await)
     })?;
     remarks.extend(remainder.map(|left| format!("The cut kept {} of those records", grouped(left.rows()))));
-    messages::show(std::io::stderr(), &summary.lines(&report, remarks));
-    Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok((summary.lines(&report, remarks), report.failed))
 }

@@ -1,5 +1,6 @@
 //! `gputap demo`: replays 20 steps of `workloads/train_gpt.py`, as gputap recorded them on an H200.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -7,7 +8,7 @@ use bytes::Bytes;
 use gputap_core::Run;
 use gputap_core::internal::{Intake, Source};
 
-use crate::arguments::OutputFlags;
+use crate::arguments::{MEMORY_LIMIT, OutputFlags, ReadingFlags, ReportFlags};
 use crate::{Registry, messages, settings};
 
 /// Made by `gputap run -- python workloads/train_gpt.py --shape gpu --steps 10`, which warms up for ten steps more.
@@ -50,5 +51,13 @@ pub(crate) fn demo(flags: &OutputFlags, registry: &Registry) -> Result<ExitCode>
         Ok(pipeline.run(&run, Box::new(Replay(run.clone()))).await)
     })?;
     messages::show(std::io::stderr(), &summary.lines(&report, Vec::new()));
+    let parquet = config.sinks.iter().find(|sink| sink.kind == "parquet").filter(|_| !report.failed);
+    if let Some(sink) = parquet {
+        let place = gputap_sinks::filled_in(sink.options.text("url").unwrap_or(gputap_sinks::DEFAULT_FOLDER), &run);
+        let output = Some(Path::new(if place.contains("://") { "" } else { &place }).join("report.html"));
+        let memory_limit = MEMORY_LIMIT.parse().map_err(anyhow::Error::msg)?;
+        let (job, reading) = (Some(run.job().into()), ReadingFlags { config: flags.config.clone(), memory_limit });
+        super::report(&ReportFlags { inputs: vec![place], job, format: None, output, sql: None, reading }, registry)?;
+    }
     Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

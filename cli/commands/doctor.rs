@@ -12,7 +12,7 @@ use crate::messages;
 /// Fails only where nothing at all could be captured.
 pub(crate) fn doctor() -> Result<ExitCode> {
     let agent = Agent::install(super::AGENT);
-    let socket = Live::listen(&Capture::default(), &Run::new(None, "doctor", 0), None);
+    let socket = Live::listen(&Capture::default(), &Run::new(None, "doctor", 0), None, Box::new(|_| String::new()));
     let ours = [
         finding("Interceptor", agent.as_ref().map(|agent| format!("loads from {}", agent.path().display()))),
         finding("Socket", socket.as_ref().map(|_| "a job in this network namespace can connect".to_owned())),

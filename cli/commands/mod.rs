@@ -7,10 +7,13 @@ mod convert;
 mod demo;
 mod doctor;
 mod helper;
+mod query;
 mod recover;
+mod report;
 mod run;
 mod self_test;
 mod steer;
+mod top;
 
 use anyhow::Result;
 use gputap_config::Config;
@@ -23,14 +26,17 @@ use crate::summary::Summary;
 
 pub(crate) use attach::attach;
 pub(crate) use check::check;
-pub(crate) use convert::convert;
+pub(crate) use convert::{convert, convert_quietly};
 pub(crate) use demo::demo;
 pub(crate) use doctor::doctor;
 pub(crate) use helper::helper;
+pub(crate) use query::query;
 pub(crate) use recover::recover;
+pub(crate) use report::{diff, report};
 pub(crate) use run::run;
 pub(crate) use self_test::self_test;
 pub(crate) use steer::steer;
+pub(crate) use top::top;
 
 /// The interceptor, as `build.rs` built it.
 const AGENT: &[u8] = include_bytes!(env!("GPUTAP_AGENT_LIBRARY"));
@@ -52,4 +58,9 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     outcome
+}
+
+/// Runs an analysis, which may have every core.
+fn compute<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Runtime::new()?.block_on(work)
 }

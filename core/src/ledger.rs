@@ -61,7 +61,7 @@ pub struct Report {
 }
 
 /// Losses that a sink has not stored yet: their count, and the time of the first.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Unreported(foldhash::HashMap<(Cause, Origin), (u64, i64)>);
 
 impl Unreported {
@@ -82,7 +82,7 @@ fn lumped(cause: Cause) -> Cause {
     Cause { place: text!("various"), reason: text!("too many kinds of loss to list"), ..cause }
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct SinkBook {
     name: Text,
     balances: BTreeMap<Table, Balance>,
@@ -91,6 +91,7 @@ struct SinkBook {
     sealed: bool,
 }
 
+#[derive(Debug)]
 struct Books {
     own: Origin,
     sinks: Vec<SinkBook>,
@@ -99,7 +100,7 @@ struct Books {
 }
 
 /// A handle on the ledger, for entries that concern all sinks or one.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Account {
     books: Arc<Mutex<Books>>,
     sink: Option<usize>,

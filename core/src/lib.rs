@@ -9,6 +9,7 @@ mod pipeline;
 mod run;
 mod stages;
 mod table;
+mod words;
 
 pub use ledger::Receipt;
 pub use pipeline::{Emitter, Sink, Stage};
@@ -23,8 +24,9 @@ pub mod internal {
     pub use crate::histogram::Histogram;
     pub use crate::ledger::{Balance, Cause, Report};
     pub use crate::pipeline::{Intake, Outlet, Pipeline, Source};
-    pub use crate::run::{Board, Manner, printable, unix_now_ns};
+    pub use crate::run::{Board, Manner, unix_now_ns};
     pub use crate::stages::{Stepper, aggregate, filter, flight_recorder, rename};
     pub use crate::table::declarations::*;
     pub use crate::table::{Cell, Column, Fields, Origin, Row, SCHEMA_VERSION, Text, batches, text};
+    pub use crate::words::{counted, grouped, printable, shown_time};
 }

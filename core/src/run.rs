@@ -1,11 +1,12 @@
 //! The identity of one gputap process.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::code::CodeObjects;
+use crate::ledger::{Account, Report};
 use crate::table::{Origin, Text};
 
 /// Variables that hold the same id on every host of a job, in the order tried.
@@ -47,6 +48,14 @@ pub struct Board {
     pub queue_bytes: AtomicU64,
     /// The bytes of closed files that are not in their stores yet.
     pub spool_bytes: AtomicU64,
+    pub(crate) ledger: OnceLock<Account>,
+}
+
+impl Board {
+    /// The ledger as it stands.
+    pub fn report(&self) -> Report {
+        self.ledger.get().map(|account| account.report(Vec::new())).unwrap_or_default()
+    }
 }
 
 /// How a run behaves when something is in the way.
@@ -126,14 +135,4 @@ impl Run {
 /// The wall clock.
 pub fn unix_now_ns() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64
-}
-
-/// A name as it may be shown on a terminal: with no control characters, and cut to `width` characters.
-pub fn printable(name: &str, width: usize) -> String {
-    let mut shown: String = name.chars().take(width).map(|c| if c.is_control() { '?' } else { c }).collect();
-    if name.chars().nth(width).is_some() {
-        shown.pop();
-        shown.push('…');
-    }
-    shown
 }

@@ -19,6 +19,7 @@ mod writing;
 pub use code::pc_decode;
 pub use reading::{Inputs, Recording, Settings};
 pub use rocm::rocm_library;
+pub use rocprof::csv::inert;
 pub use rocprof::stats::Statistics;
 pub use symbol::demangle;
 pub use writing::{FORMATS, Format, Output, Writer};

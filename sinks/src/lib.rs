@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 
 pub use file::file;
 pub use otlp::otlp;
-pub use parquet::{parquet, recover};
+pub use parquet::{Stored, parquet, recover};
 
 /// Where output goes when nothing names a place.
 pub const DEFAULT_FOLDER: &str = "gputap-out";

@@ -18,9 +18,10 @@ use tokio::time::Instant;
 
 use crate::Run;
 use crate::ledger::{Account, Cause, Report};
-use crate::run::{Board, printable};
+use crate::run::Board;
 use crate::table::declarations::Rows;
 use crate::table::{Batch, Text, text};
+use crate::words::printable;
 use channel::{Refusal, Sender, channel};
 pub use sink::Sink;
 pub use source::{Intake, Source};
@@ -82,6 +83,7 @@ impl Pipeline {
     /// Runs until the source has ended and all has drained, in order from the source to the sinks.
     pub async fn run(self, run: &Run, source: Box<dyn Source>) -> Report {
         let account = Account::new(run.origin().clone(), self.outlets.iter().map(|outlet| outlet.name.clone()));
+        run.board.ledger.get_or_init(|| account.clone());
         let (mut branches, mut sinks) = (Vec::new(), Vec::new());
         for (index, Outlet { name, sink, stages, lossless }) in self.outlets.into_iter().enumerate() {
             // A source that can wait would only keep a long queue full.

@@ -1,4 +1,5 @@
-//! How `gputap pause` reaches a running capture: one line each way, over an abstract socket, for the same user or root.
+//! How `gputap pause` and `top` reach a running capture: one line each way, over an abstract socket, for the same user
+//! or root.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::linux::net::SocketAddrExt;
@@ -12,6 +13,8 @@ const PREFIX: &str = "gputap-control/";
 /// A client writes as soon as it has connected, and the rings are not read meanwhile.
 const REQUEST_TIMEOUT: Duration = Duration::from_millis(200);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
+const STATUS_BYTES: u64 = 1 << 20;
 const DONE: &str = "done";
 
 /// What a running capture can be told.
@@ -25,6 +28,8 @@ pub enum Order {
     Resume,
     /// Write out the flight recorder, and close the open files.
     Dump,
+    /// Say how it is doing.
+    Status,
 }
 
 impl Order {
@@ -34,6 +39,7 @@ impl Order {
             Self::Release => "release",
             Self::Resume => "resume",
             Self::Dump => "dump",
+            Self::Status => "status",
         }
     }
 }
@@ -44,10 +50,10 @@ fn job_key(job: &str) -> String {
     format!("{:016x}", foldhash::quality::FixedState::default().hash_one(job))
 }
 
-fn read_line(stream: &UnixStream, timeout: Duration) -> io::Result<String> {
+fn read_line(stream: &UnixStream, timeout: Duration, bytes: u64) -> io::Result<String> {
     let mut line = String::new();
     stream.set_read_timeout(Some(timeout))?;
-    BufReader::new(stream.take(100)).read_line(&mut line)?;
+    BufReader::new(stream.take(bytes)).read_line(&mut line)?;
     Ok(line.trim_end().to_owned())
 }
 
@@ -70,9 +76,9 @@ impl Server {
         if uid != rustix::process::geteuid() && !uid.is_root() {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        let word = read_line(&stream, REQUEST_TIMEOUT)?;
-        match [Order::Pause, Order::Release, Order::Resume, Order::Dump].into_iter().find(|order| order.word() == word)
-        {
+        let word = read_line(&stream, REQUEST_TIMEOUT, 100)?;
+        let orders = [Order::Pause, Order::Release, Order::Resume, Order::Dump, Order::Status];
+        match orders.into_iter().find(|order| order.word() == word) {
             Some(order) => Ok((order, Client(stream))),
             None => writeln!(stream, "it does not know this order").and(Err(io::ErrorKind::InvalidInput.into())),
         }
@@ -83,9 +89,13 @@ impl Server {
 pub(crate) struct Client(UnixStream);
 
 impl Client {
-    pub(crate) fn confirm(mut self) {
-        // It may have stopped waiting.
-        let _ = writeln!(self.0, "{DONE}");
+    pub(crate) fn confirm(self) {
+        self.answer(DONE);
+    }
+
+    /// It may have stopped waiting, and is not waited for.
+    pub(crate) fn answer(mut self, line: &str) {
+        let _ = self.0.set_nonblocking(true).and_then(|()| writeln!(self.0, "{line}"));
     }
 }
 
@@ -127,14 +137,23 @@ impl Capture {
         self.job_key == other.job_key
     }
 
-    /// Returns once the order holds.
-    pub fn tell(&self, order: Order) -> Result<()> {
+    fn send(&self, order: Order) -> Result<UnixStream> {
         let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.socket)?)?;
         let owner = rustix::net::sockopt::socket_peercred(&stream)?.uid;
         ensure!(owner == rustix::process::geteuid(), "its socket is another user's");
         writeln!(stream, "{}", order.word())?;
-        let reply =
-            read_line(&stream, REPLY_TIMEOUT).context("it did not answer; it may be stopped, or waiting for a sink")?;
+        Ok(stream)
+    }
+
+    /// Its answer to [`Order::Status`].
+    pub fn status(&self) -> Result<String> {
+        Ok(read_line(&self.send(Order::Status)?, STATUS_TIMEOUT, STATUS_BYTES)?)
+    }
+
+    /// Returns once the order holds.
+    pub fn tell(&self, order: Order) -> Result<()> {
+        let reply = read_line(&self.send(order)?, REPLY_TIMEOUT, 100)
+            .context("it did not answer; it may be stopped, or waiting for a sink")?;
         ensure!(reply == DONE, "it answered `{}`", reply.escape_debug());
         Ok(())
     }

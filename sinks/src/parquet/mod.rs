@@ -4,12 +4,14 @@
 
 mod bucket;
 mod housekeeping;
+mod overlay;
 mod recovery;
 mod retention;
 mod segment;
 mod spool;
 mod state;
 mod store;
+mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -31,6 +33,7 @@ use segment::{Encoder, Segment};
 use spool::Spool;
 use state::{Folder, Name};
 use store::{Location, Store};
+pub use stored::Stored;
 
 /// Small tables roll this many times more rarely, or a long run would leave thousands of files of a few rows.
 const SMALL_TABLE_PATIENCE: u32 = 6;

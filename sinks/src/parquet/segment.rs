@@ -32,13 +32,17 @@ impl Encoder {
     pub(super) fn new(folder: &Folder, name: &Name, host: &str) -> Result<Self> {
         // Two hosts may rebuild one file at once, where they share no locks.
         let open = folder.file(name, &format!("{:08x}.{OPEN}", fastrand::u32(..)));
-        let (file, open) = (File::create_new(&open)?, tempfile::TempPath::try_from_path(open)?);
-        let schema = stored_columns(&RecordBatch::new_empty(name.table.schema()))?.schema();
-        let writer = ArrowWriter::try_new_with_options(file, schema, writer_options(name.table, &folder.job(), host))?;
-        Ok(Self { writer, open, closed: folder.file(name, CLOSED) })
+        Self::at([open, folder.file(name, CLOSED)], name.table, &folder.job(), host)
     }
 
-    fn write(&mut self, batch: &Batch) -> Result<()> {
+    pub(super) fn at([open, closed]: [PathBuf; 2], table: Table, job: &str, host: &str) -> Result<Self> {
+        let (file, open) = (File::create_new(&open)?, tempfile::TempPath::try_from_path(open)?);
+        let schema = stored_columns(&RecordBatch::new_empty(table.schema()))?.schema();
+        let writer = ArrowWriter::try_new_with_options(file, schema, writer_options(table, job, host))?;
+        Ok(Self { writer, open, closed })
+    }
+
+    pub(super) fn write(&mut self, batch: &Batch) -> Result<()> {
         self.writer.write(&stored_columns(batch.records())?)?;
         if self.writer.memory_size() > ROW_GROUP_MEMORY {
             self.writer.flush()?;

@@ -34,6 +34,10 @@ pub(super) fn partition(job: &str) -> String {
     format!("job={}", utf8_percent_encode(job, ESCAPED))
 }
 
+pub(super) fn job_of(partition: &str) -> Option<String> {
+    Some(percent_decode_str(partition.strip_prefix("job=")?).decode_utf8_lossy().into_owned())
+}
+
 /// One Parquet file of a run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Name {
@@ -127,9 +131,23 @@ impl Folder {
         if !is_here && !touched.elapsed().is_ok_and(|silence| silence > SILENCE) {
             return Err("its gputap may be running on another host; after five silent minutes it counts as dead".into());
         }
+        Ok(Some(Self::with_lock(path, lock)))
+    }
+
+    /// A run's folder, only to be read.
+    pub(super) fn visit(path: &Path) -> io::Result<Self> {
+        Ok(Self::with_lock(path, File::open(path.join(LOCK))?))
+    }
+
+    /// For how long its gputap has not touched it.
+    pub(super) fn silence(&self) -> Option<Duration> {
+        Some(self.lock.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
+    }
+
+    fn with_lock(path: &Path, lock: File) -> Self {
         let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let run = name(path).split('.').next().unwrap_or_default().to_owned();
-        Ok(Some(Self { path: path.into(), run, partition: name(path.parent().unwrap_or(path)), lock }))
+        Self { path: path.into(), run, partition: name(path.parent().unwrap_or(path)), lock }
     }
 
     pub(super) fn shown(&self) -> std::path::Display<'_> {
@@ -137,7 +155,7 @@ impl Folder {
     }
 
     pub(super) fn job(&self) -> String {
-        percent_decode_str(&self.partition["job=".len()..]).decode_utf8_lossy().into_owned()
+        job_of(&self.partition).unwrap_or_default()
     }
 
     pub(super) fn touch(&self) -> io::Result<()> {

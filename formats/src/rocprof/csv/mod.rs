@@ -82,7 +82,7 @@ fn looks_like_a_formula(text: &str) -> bool {
     text.trim_start_matches('\'').starts_with(['=', '+', '-', '@', '\t', '\r'])
 }
 
-/// The text as it is written.
-pub(crate) fn inert(text: &str) -> std::borrow::Cow<'_, str> {
+/// A text as it is written into a CSV file, so that no spreadsheet runs it.
+pub fn inert(text: &str) -> std::borrow::Cow<'_, str> {
     if looks_like_a_formula(text) { format!("'{text}").into() } else { text.into() }
 }

@@ -102,11 +102,15 @@ impl Ending {
     }
 }
 
+/// Gives the line that answers `gputap top`. It is told whether the capture is paused.
+pub type Status = Box<dyn Fn(bool) -> String + Send>;
+
 /// The source of a job that is running.
 pub struct Live {
     settings: Settings,
     socket: Socket,
     control: Server,
+    status: Status,
     /// The last order from another terminal.
     order: Option<Order>,
     client: Option<Client>,
@@ -125,7 +129,7 @@ pub struct Live {
 
 impl Live {
     /// Starts to listen for the job's processes. `attached` is the user of a process that is to be attached to.
-    pub fn listen(capture: &Capture, run: &Run, attached: Option<u32>) -> Result<Self> {
+    pub fn listen(capture: &Capture, run: &Run, attached: Option<u32>, status: Status) -> Result<Self> {
         let (has, settings) = (|kind| capture.trace.contains(&kind), settings::of(capture, run, attached.is_some()));
         let outside = Outside::new(capture.collection_period.clone(), unix_now_ns());
         let ending = Arc::<Ending>::default();
@@ -135,6 +139,7 @@ impl Live {
                 .context("cannot make a socket for the job to connect to")?,
             control: Server::bind(run).context("cannot make a socket for `gputap pause` to connect to")?,
             traces: capture.att.then(|| Traces::start(capture, run)).transpose()?,
+            status,
             order: None,
             client: None,
             marked_paused: false,
@@ -250,6 +255,8 @@ impl Live {
         if let Some(Ok((Order::Dump, client))) = taken {
             self.health.board.dumps.fetch_add(1, Relaxed);
             client.confirm();
+        } else if let Some(Ok((Order::Status, client))) = taken {
+            client.answer(&(self.status)(self.marked_paused));
         } else if let Some(Ok((order, client))) = taken {
             // A plain pause does not take back what was lent.
             self.order = self.order.filter(|&last| last == Order::Release && order == Order::Pause).or(Some(order));

@@ -1,5 +1,7 @@
 //! The command line.
 
+mod reading;
+
 use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -10,6 +12,7 @@ use gputap_config::{Bytes, CounterName, JobId, LightPattern, PcMethod, PcUnit, P
 use gputap_formats::Format;
 
 use crate::cut::{Numbers, Time};
+pub(crate) use reading::*;
 
 /// A GPU profiler that stays on for a whole training run.
 #[derive(Parser)]
@@ -34,6 +37,18 @@ pub(crate) enum Command {
     Attach(Box<AttachFlags>),
     /// Send recorded files or folders through the same stages and sinks
     Convert(Box<ConvertFlags>),
+    /// Say where a job's time went, and what to try
+    Report(ReportFlags),
+    /// Compare two jobs, by step, kernel and range
+    Diff(DiffFlags),
+    /// Run SQL over the tables
+    Query(QueryFlags),
+    /// Watch this user's running captures
+    Top {
+        /// Print them once, as happens anyway where the output is no terminal
+        #[arg(long)]
+        once: bool,
+    },
     /// Validate a config
     Check {
         /// The TOML file

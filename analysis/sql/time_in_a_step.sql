@@ -1,0 +1,23 @@
+-- The time of each kernel, copy and range in a steady step, by the steps whose detail is stored.
+-- A job with no steps counts as one.
+WITH bounds AS (
+    SELECT min(first_step) AS first_step, max(last_step) AS last_step FROM steady_steps
+),
+spans AS (
+    SELECT 'kernel' AS kind, name, run, pid, step, duration_ns FROM kernels
+    UNION ALL
+    SELECT 'copy', name, run, pid, step, duration_ns FROM copies
+    UNION ALL
+    SELECT 'range', name, run, pid, step, duration_ns FROM markers WHERE kind IN ('range', 'span') AND NOT is_step
+),
+steady AS (
+    SELECT kind, name, run, pid, CASE WHEN first_step IS NOT NULL THEN step END AS step, duration_ns
+    FROM spans CROSS JOIN bounds
+    WHERE duration_ns IS NOT NULL AND (first_step IS NULL OR step BETWEEN first_step AND last_step)
+),
+stored AS (
+    SELECT count(*) * 1e0 AS steps FROM (SELECT DISTINCT run, pid, step FROM steady) each_step
+)
+SELECT kind, name, count(*) / max(steps) AS calls, sum(duration_ns) / max(steps) AS total_ns
+FROM steady CROSS JOIN stored
+GROUP BY kind, name ORDER BY total_ns DESC, name LIMIT 20000

@@ -1,0 +1,161 @@
+//! The tables of one store, in DataFusion.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::DataFusionError;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::prelude::{ParquetReadOptions, SQLOptions, SessionConfig, SessionContext, col, lit};
+use futures::TryStreamExt;
+use gputap_core::Table;
+use object_store::ObjectStore;
+
+use crate::analyses;
+use crate::row::Row;
+
+const STORE: &str = "gputap://store";
+const PARTITIONS: [&str; 2] = ["job", "date"];
+/// What one thread needs to sort and spill.
+const THREAD_BYTES: usize = 128 << 20;
+const LEAST_BYTES: usize = 32 << 20;
+
+/// Every table, by its name.
+pub struct Database {
+    context: SessionContext,
+    store: Arc<dyn ObjectStore>,
+    /// For what is spilled, and for the results that several analyses read.
+    scratch: tempfile::TempDir,
+}
+
+/// The schema is today's declaration, so a table with no file is empty, and a column that a file lacks is null.
+fn listing(table: Table) -> Result<ListingTable> {
+    let plain = |field: &Arc<Field>| {
+        let kind =
+            if let DataType::Dictionary(..) = field.data_type() { &DataType::Utf8View } else { field.data_type() };
+        Field::new(field.name(), kind.clone(), true)
+    };
+    let fields: Vec<_> = table.schema().fields().iter().filter(|field| field.name() != "job").map(plain).collect();
+    let options = ListingOptions::new(Arc::new(ParquetFormat::default()))
+        .with_file_extension(".parquet")
+        .with_table_partition_cols(PARTITIONS.map(|name| (name.to_owned(), DataType::Utf8View)).into());
+    let config = ListingTableConfig::new(ListingTableUrl::parse(format!("{STORE}/{}/", table.name()))?);
+    Ok(ListingTable::try_new(config.with_listing_options(options).with_schema(Arc::new(Schema::new(fields))))?)
+}
+
+/// With what to do about it.
+fn explained(error: DataFusionError) -> anyhow::Error {
+    let (cause, tables) = (error.find_root(), Vec::from_iter(Table::ALL.iter().map(|table| table.name())));
+    let message = cause.message().replace("datafusion.public.", "");
+    match cause {
+        DataFusionError::ResourcesExhausted(_) => anyhow!("it needs more than --memory-limit allows: {message}"),
+        DataFusionError::SQL(cause, _) => anyhow!("{cause}"),
+        DataFusionError::Plan(_) if message.starts_with("table '") => {
+            anyhow!("{message}; there are {}", tables.join(", "))
+        }
+        DataFusionError::Plan(_) | DataFusionError::SchemaError(..) => anyhow!("{message}"),
+        _ => anyhow!("{error}"),
+    }
+}
+
+impl Database {
+    /// With a job, the tables have that job's rows alone.
+    pub fn open(store: Arc<dyn ObjectStore>, job: Option<&str>, memory_bytes: usize) -> Result<Self> {
+        ensure!(memory_bytes >= LEAST_BYTES, "--memory-limit must be at least 32 MiB");
+        let scratch = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+            .with_temp_file_path(scratch.path())
+            .with_max_temp_directory_size(u64::MAX)
+            // It would look a job's folder up by a spelling of its own.
+            .with_object_list_cache_limit(0);
+        let threads = std::thread::available_parallelism()?.get().min(memory_bytes / THREAD_BYTES).max(1);
+        let config = SessionConfig::new()
+            .with_information_schema(true)
+            .with_target_partitions(threads)
+            .with_sort_spill_reservation_bytes(memory_bytes / threads / 16)
+            .set_str("datafusion.execution.spill_compression", "lz4_frame");
+        let context = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
+        context.register_object_store(&STORE.parse()?, store.clone());
+        for &table in Table::ALL {
+            let mut rows = context.read_table(Arc::new(listing(table)?))?;
+            if let Some(job) = job {
+                rows = rows.filter(col("job").eq(lit(job)))?;
+            }
+            context.register_table(table.name(), rows.into_view())?;
+        }
+        Ok(Self { context, store, scratch })
+    }
+
+    /// Runs a statement that changes nothing.
+    pub async fn query(&self, sql: &str) -> Result<SendableRecordBatchStream> {
+        let options = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+        let plan = self.context.sql_with_options(sql, options).await.map_err(explained)?;
+        ensure!(!plan.schema().fields().is_empty(), "it has no columns; start it with SELECT * FROM");
+        match plan.execute_stream().await {
+            Err(error) if matches!(error.find_root(), DataFusionError::ParquetError(_)) => {
+                Err(explained(error).context(format!("{} is damaged", self.damaged().await.unwrap_or("a file".into()))))
+            }
+            planned => planned.map_err(explained),
+        }
+    }
+
+    /// The first file whose footer cannot be read. DataFusion does not say which it was.
+    async fn damaged(&self) -> Option<String> {
+        for table in Table::ALL {
+            let mut files = self.store.list(Some(&table.name().into()));
+            while let Some(file) = files.try_next().await.ok()? {
+                let is_parquet = file.location.extension() == Some("parquet");
+                if is_parquet && DFParquetMetadata::new(&*self.store, &file).fetch_metadata().await.is_err() {
+                    return Some(file.location.to_string());
+                }
+            }
+        }
+        None
+    }
+
+    /// The next rows of a result.
+    pub async fn next(result: &mut SendableRecordBatchStream) -> Result<Option<arrow::array::RecordBatch>> {
+        result.try_next().await.map_err(explained)
+    }
+
+    /// Makes a result into a table, on disk.
+    async fn keep(&self, name: &str, sql: &str) -> Result<()> {
+        let (path, mut result) = (self.scratch.path().join(format!("{name}.parquet")), self.query(sql).await?);
+        let mut writer = ArrowWriter::try_new(File::create(&path)?, result.schema(), None)?;
+        while let Some(batch) = Self::next(&mut result).await? {
+            writer.write(&batch)?;
+        }
+        writer.close()?;
+        let url = url::Url::from_file_path(std::path::absolute(path)?).map_err(|()| anyhow!("TMPDIR is no path"))?;
+        Ok(self.context.register_parquet(name, url, ParquetReadOptions::default()).await?)
+    }
+
+    /// Runs an analysis.
+    pub(crate) async fn rows(&self, name: &str) -> Result<Vec<Row>> {
+        let failed = |name| format!("the analysis `{name}` failed");
+        for (input, sql) in analyses::inputs(name) {
+            if !self.context.table_exist(input)? {
+                self.keep(input, sql).await.with_context(|| failed(input))?;
+            }
+        }
+        let started = std::time::Instant::now();
+        let run = async {
+            let result = self.query(analyses::sql(name).context("there is no such file")?).await?;
+            Row::all(&result.try_collect::<Vec<_>>().await.map_err(explained)?)
+        };
+        run.await.with_context(|| failed(name)).inspect(|_| tracing::debug!("{name} took {:.1?}", started.elapsed()))
+    }
+
+    /// Runs one that gives one row.
+    pub(crate) async fn row(&self, name: &str) -> Result<Row> {
+        Ok(self.rows(name).await?.pop().unwrap_or_default())
+    }
+}

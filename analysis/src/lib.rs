@@ -1,0 +1,16 @@
+//! Answers from the tables: SQL on DataFusion, the report and the comparison of two jobs. None of this crate's Rust API
+//! is stable.
+#![forbid(unsafe_code)]
+
+mod analyses;
+mod database;
+mod diff;
+mod page;
+mod report;
+mod row;
+
+pub use analyses::{listed, whole_sql};
+pub use database::Database;
+pub use diff::{Diff, Profile};
+pub use page::Page;
+pub use report::{Report, Source};

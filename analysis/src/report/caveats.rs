@@ -1,0 +1,60 @@
+//! What qualifies the rest of a report.
+
+use gputap_core::internal::counted;
+
+use super::{Report, lacks_detail};
+use crate::row::Row;
+
+fn loss(row: &Row) -> String {
+    let what = if row.has("table_name") { format!("rows of {}", row.text("table_name")) } else { "records".into() };
+    format!("Lost {} {what} in the {}: {}.", row.count("count"), row.text("place"), row.text("reason"))
+}
+
+fn death(row: &Row) -> Option<String> {
+    let how = match row.text("ended").as_str() {
+        "signal" => format!("died of signal {}", row.text("signal")),
+        "abrupt" => "ended abruptly".to_owned(),
+        _ if row.number("exit_code") != 0.0 => format!("exited with status {}", row.text("exit_code")),
+        _ => return None,
+    };
+    let processes = counted(row.number("processes") as u64, "process", "processes");
+    Some(format!("{processes} of {} {how}, first on rank {}.", row.text("name"), row.text("first_rank")))
+}
+
+impl Report {
+    pub(super) fn caveats(&self) -> Vec<String> {
+        let mut all: Vec<_> = self.losses.iter().map(loss).collect();
+        if self.pauses.number("count") > 0.0 {
+            all.push(format!(
+                "The capture was paused {}, for {} before it resumed. What was launched meanwhile is missing, and \
+                 counts as idle time.",
+                counted(self.pauses.number("count") as u64, "time", "times"),
+                self.pauses.time("paused_ns")
+            ));
+        }
+        all.extend(self.source.freshness.iter().cloned());
+        all.extend(self.processes.iter().filter_map(death));
+        if lacks_detail(&self.extent) {
+            all.push(format!(
+                "{} of {} kernels are stored in detail. Steps and top kernels are whole; the rest covers what is \
+                 stored, and the time between counts as idle.",
+                self.extent.count("kernels"),
+                self.extent.count("kernels_in_stats")
+            ));
+        } else if self.ranks.is_empty() {
+            all.push(
+                "No work on a GPU was recorded. `gputap doctor` says what a machine can capture, and --marker-trace \
+                 alone leaves kernels out."
+                    .into(),
+            );
+        }
+        if self.steps.number("count") == 0.0 {
+            all.push(
+                "No steps were found. Open a range named `step` around each, or set `step_marker` or `step_kernel` in \
+                 the config."
+                    .into(),
+            );
+        }
+        all
+    }
+}

@@ -1,0 +1,93 @@
+//! `gputap report`: runs the analyses on one job. The struct is the JSON output.
+
+mod caveats;
+mod findings;
+mod sections;
+mod slow_steps;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::Database;
+use crate::row::Row;
+use findings::Finding;
+
+/// Where the tables came from.
+#[derive(Serialize)]
+pub struct Source {
+    /// The job.
+    pub job: String,
+    /// The folders, files or URL, as the user gave them.
+    pub inputs: Vec<String>,
+    /// Whether they are of other formats, so that the job's id is made up.
+    #[serde(skip)]
+    pub is_converted: bool,
+    /// How many more jobs are there.
+    pub other_jobs: usize,
+    /// What there is to say of runs that have not ended.
+    pub freshness: Vec<String>,
+}
+
+/// Where a job's time went.
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    source: Source,
+    caveats: Vec<String>,
+    losses: Vec<Row>,
+    pauses: Row,
+    findings: Vec<Finding>,
+    extent: Row,
+    processes: Vec<Row>,
+    gpus: Vec<Row>,
+    steps: Row,
+    step_times: Vec<Row>,
+    slow_steps: Vec<Row>,
+    typical_step: Row,
+    ranks: Vec<Row>,
+    top_kernels: Vec<Row>,
+    top_ranges: Vec<Row>,
+    idle_gaps: Vec<Row>,
+    pageable_copies: Row,
+    throttling: Vec<Row>,
+    counters: Vec<Row>,
+    hot_lines: Vec<Row>,
+    stalls: Vec<Row>,
+}
+
+/// Whether the aggregates have kernels that `kernels` has not.
+pub(crate) fn lacks_detail(extent: &Row) -> bool {
+    extent.number("kernels") < extent.number("kernels_in_stats")
+}
+
+impl Report {
+    /// `tables` has one job's rows.
+    pub async fn of(tables: &Database, source: Source) -> Result<Self> {
+        let extent = tables.row("extent").await?;
+        let mut report = Self {
+            caveats: Vec::new(),
+            losses: tables.rows("lost").await?,
+            pauses: tables.row("pauses").await?,
+            findings: Vec::new(),
+            processes: tables.rows("processes_by_end").await?,
+            gpus: tables.rows("gpus").await?,
+            steps: tables.row("step_percentiles").await?,
+            step_times: tables.rows("step_times").await?,
+            slow_steps: slow_steps::explained(tables, &source).await?,
+            typical_step: tables.row("typical_step").await?,
+            ranks: tables.rows("ranks").await?,
+            top_kernels: tables.rows(if lacks_detail(&extent) { "top_kernel_stats" } else { "top_kernels" }).await?,
+            top_ranges: tables.rows("top_ranges").await?,
+            idle_gaps: tables.rows("idle_gaps").await?,
+            pageable_copies: tables.row("pageable_copies").await?,
+            throttling: tables.rows("throttling").await?,
+            counters: tables.rows("counter_means").await?,
+            hot_lines: tables.rows("hot_lines").await?,
+            stalls: tables.rows("stalls").await?,
+            extent,
+            source,
+        };
+        (report.caveats, report.findings) = (report.caveats(), report.findings());
+        Ok(report)
+    }
+}

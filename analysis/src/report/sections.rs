@@ -1,0 +1,168 @@
+//! A report as a page for people.
+
+use gputap_core::internal::{counted, shown_time};
+
+use super::Report;
+use crate::page::{Block, Chart, Line, Page, Point, short_name};
+use crate::row::{Row, percent};
+
+const SHOWN_RANKS: usize = 16;
+const SHOWN_KERNELS: usize = 12;
+const PARTS: [&str; 4] = ["compute_ns", "exposed_comm_ns", "exposed_copy_ns", "idle_ns"];
+
+fn table<const N: usize>(head: [&'static str; N], rows: &[Row], cells: impl Fn(&Row) -> [String; N]) -> Option<Block> {
+    Block::table(head, rows.iter().map(|row| Line::of(cells(row))))
+}
+
+fn place(row: &Row) -> String {
+    if row.has("line") { format!("{}:{}", row.text("file"), row.text("line")) } else { String::new() }
+}
+
+fn joined(parts: impl IntoIterator<Item = String>, with: &str) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(with)
+}
+
+impl Report {
+    /// What the text and the HTML show.
+    pub fn page(&self) -> Page {
+        let subject = if self.source.is_converted { self.source.inputs.join(" ") } else { self.source.job.clone() };
+        let mut page = Page::new(format!("gputap report: {subject}"), self.about());
+        let clean = self.losses.is_empty().then(|| Block::Text("Nothing was lost.".into()));
+        page.add("What was recorded", clean.into_iter().chain(self.caveats.iter().cloned().map(Block::Warning)));
+        let findings = self.findings.iter().map(|finding| Block::Finding {
+            title: finding.title.clone(),
+            evidence: finding.evidence.clone(),
+            advice: finding.advice,
+        });
+        let none =
+            (self.findings.is_empty() && !self.ranks.is_empty()).then(|| Block::Text("Nothing stands out.".into()));
+        page.add("Findings", findings.chain(none));
+        page.add("Step time", self.step_time());
+        page.add("Slow steps", self.slow_steps());
+        page.add("Where the GPU's time went", self.breakdown());
+        page.add("Top kernels", self.kernels());
+        self.add_details(&mut page);
+        page
+    }
+
+    fn about(&self) -> String {
+        let (extent, others) = (&self.extent, self.source.other_jobs as u64);
+        let kernels = extent.number("kernels").max(extent.number("kernels_in_stats")) as u64;
+        let parts = [
+            self.processes.first().map(|process| process.text("name")),
+            (!self.ranks.is_empty()).then(|| counted(self.ranks.len() as u64, "rank", "ranks")),
+            Some(joined(self.gpus.iter().map(|gpu| gpu.text("name")), ", ")),
+            Some(counted(kernels, "kernel", "kernels")),
+            extent.has("first_ns").then(|| shown_time(extent.number("last_ns") - extent.number("first_ns"))),
+            (others > 0).then(|| format!("--job chooses among {} jobs here", others + 1)),
+        ];
+        joined(parts.into_iter().flatten(), " · ")
+    }
+
+    fn step_time(&self) -> Vec<Block> {
+        let steps = &self.steps;
+        if steps.number("count") == 0.0 {
+            return Vec::new();
+        }
+        let head = ["steps", "fastest", "median", "mean", "90th", "99th", "slowest"];
+        let times = ["min_ns", "p50_ns", "mean_ns", "p90_ns", "p99_ns", "max_ns"].map(|column| steps.time(column));
+        let cells = [steps.count("count")].into_iter().chain(times);
+        let point = |row: &Row| Point {
+            at_ns: row.number("start_ns"),
+            steps: [row.text("first_step"), row.text("last_step")],
+            times_ns: ["min_ns", "mean_ns", "max_ns"].map(|column| row.number(column)),
+        };
+        let chart = Chart { points: self.step_times.iter().map(point).collect(), median_ns: steps.number("p50_ns") };
+        let figures = Block::Figures(head.into_iter().zip(cells).collect());
+        [figures].into_iter().chain((chart.points.len() > 1).then_some(Block::Chart(chart))).collect()
+    }
+
+    fn slow_steps(&self) -> Vec<Block> {
+        let line = |step: &Row| {
+            let ratio = format!("{:.1}×", step.number("duration_ns") / step.number("median_ns"));
+            let different = step.0["different"].as_array().into_iter().flatten().filter_map(|it| it.as_str());
+            let different = joined(different.map(str::to_owned), "; ");
+            let cells = [step.text("step"), step.text("rank"), step.time("duration_ns"), ratio, different];
+            Line { command: Some(step.text("command")), ..Line::of(cells) }
+        };
+        let table =
+            Block::table(["step", "rank", "time", "of median", "what was different"], self.slow_steps.iter().map(line));
+        let hint = "The command cuts out that step alone. Open the file that it writes at ui.perfetto.dev.";
+        table.into_iter().flat_map(|table| [table, Block::Hint(hint.into())]).collect()
+    }
+
+    fn breakdown(&self) -> Vec<Block> {
+        let mut ranks: Vec<_> = self.ranks.iter().collect();
+        let is_cut = ranks.len() > SHOWN_RANKS;
+        if is_cut {
+            ranks.sort_by(|a, b| b.number("compute_ns").total_cmp(&a.number("compute_ns")));
+            ranks.drain(SHOWN_RANKS / 2..ranks.len() - SHOWN_RANKS / 2);
+        }
+        let line = |(name, row): (String, &Row)| {
+            let whole_ns: f64 = PARTS.iter().map(|part| row.number(part)).sum();
+            let shares = PARTS.map(|part| row.number(part) / whole_ns.max(1.0));
+            let [a, b, c, d] = [0, 1, 2, 3].map(|it| format!("{} ({})", row.time(PARTS[it]), percent(shares[it])));
+            Line { bar: shares.into(), ..Line::of([name, a, b, c, d, String::new()]) }
+        };
+        let step = (self.typical_step.number("steps") > 0.0 && self.steps.number("count") > 0.0)
+            .then(|| ("median step".to_owned(), &self.typical_step));
+        let rows = step.into_iter().chain(ranks.into_iter().map(|rank| (format!("rank {}", rank.text("rank")), rank)));
+        let head = ["", "compute", "exposed communication", "exposed copy", "idle", ""];
+        let cut = if is_cut { " These have the most and the least compute; the JSON has all." } else { "" };
+        let hint = format!("A rank's time runs from its first work on the GPU to its last, with the warm-up.{cut}");
+        Block::table(head, rows.map(line)).map_or(Vec::new(), |table| vec![table, Block::Hint(hint)])
+    }
+
+    fn kernels(&self) -> Option<Block> {
+        let most = self.top_kernels.first()?.number("total_ns").max(1.0);
+        let line = |row: &Row| {
+            let (mean, name) = (shown_time(row.number("total_ns") / row.number("calls")), row.text("name"));
+            let cells = [
+                row.time("total_ns"),
+                percent(row.number("share")),
+                row.count("calls"),
+                mean,
+                short_name(&name).into(),
+            ];
+            Line { bar: vec![row.number("total_ns") / most], ..Line::of(cells) }
+        };
+        Block::table(
+            ["time", "share", "calls", "each", "kernel"],
+            self.top_kernels.iter().take(SHOWN_KERNELS).map(line),
+        )
+    }
+
+    fn add_details(&self, page: &mut Page) {
+        let kernel = |row: &Row, column| short_name(&row.text(column)).to_owned();
+        let range = |row: &Row| [row.time("host_ns"), row.time("kernel_ns"), row.count("calls"), row.text("name")];
+        page.add("Top ranges", table(["on the host", "its kernels", "calls", "range"], &self.top_ranges, range));
+        let gap = |row: &Row| {
+            let host = Some(joined([row.text("host_range"), row.text("host_call")], " › ")).filter(|it| !it.is_empty());
+            [
+                row.time("idle_ns"),
+                row.text("rank"),
+                row.text("step"),
+                host.unwrap_or("no recorded range or call".into()),
+            ]
+        };
+        page.add("Longest idle gaps", table(["idle", "rank", "step", "the host was in"], &self.idle_gaps, gap));
+        let counter = |row: &Row| {
+            let mean =
+                if row.number("mean") < 1000.0 { format!("{:.2}", row.number("mean")) } else { row.count("mean") };
+            [row.text("counter"), mean, row.count("dispatches"), kernel(row, "name")]
+        };
+        page.add("Counters", table(["counter", "mean", "dispatches", "kernel"], &self.counters, counter));
+        let hot = |row: &Row| {
+            let offset =
+                if row.has("address") { format!("{:#x}", row.number("address") as u64) } else { String::new() };
+            let spot = joined([place(row), offset, kernel(row, "kernel")], " in ");
+            [row.count("samples"), percent(row.number("share")), row.text("stall_reason"), spot]
+        };
+        page.add("Hot source lines", table(["samples", "share", "stalls on", "where"], &self.hot_lines, hot));
+        let stall = |row: &Row| {
+            let spot = joined([row.text("instruction"), place(row), kernel(row, "kernel")], " in ");
+            [row.count("stall_cycles"), row.count("hits"), spot]
+        };
+        page.add("Thread-trace stalls", table(["cycles", "hits", "instruction"], &self.stalls, stall));
+    }
+}

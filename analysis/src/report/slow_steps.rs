@@ -1,0 +1,53 @@
+//! The slow steps, each with what was different in it and the command that opens it.
+
+use anyhow::Result;
+use gputap_core::internal::{printable, shown_time};
+
+use super::Source;
+use crate::Database;
+use crate::page::short_name;
+use crate::row::Row;
+
+/// A cause is named from this share of the step's extra time.
+const NOTABLE: f64 = 0.2;
+
+pub(super) async fn explained(tables: &Database, source: &Source) -> Result<Vec<Row>> {
+    let mut steps = tables.rows("slow_steps").await?;
+    let causes = if steps.is_empty() { Vec::new() } else { tables.rows("slow_step_causes").await? };
+    for step in &mut steps {
+        let own: Vec<_> = causes.iter().filter(|cause| cause.text("step") == step.text("step")).collect();
+        step.set("different", differences(step, &own));
+        step.set("command", command(step, source));
+    }
+    Ok(steps)
+}
+
+fn differences(step: &Row, causes: &[&Row]) -> Vec<String> {
+    let extra_ns = step.number("duration_ns") - step.number("median_ns");
+    let describe = |cause: &&Row| {
+        let (kind, extra) = (cause.text("kind"), cause.number("extra"));
+        let (words, is_notable) = match kind.as_str() {
+            "launches" => (format!("{extra:+.0} launches"), extra.abs() >= (0.05 * step.number("launches")).max(1.0)),
+            "busy" => (
+                format!("GPU idle +{}", shown_time(extra_ns - extra.max(0.0))),
+                step.number("busy_ns") > 0.0 && extra_ns - extra >= NOTABLE * extra_ns,
+            ),
+            _ => (
+                format!("{kind} {} +{}", printable(short_name(&cause.text("name")), 60), shown_time(extra)),
+                extra >= NOTABLE * extra_ns,
+            ),
+        };
+        is_notable.then_some(words)
+    };
+    causes.iter().filter_map(describe).collect()
+}
+
+fn command(step: &Row, source: &Source) -> String {
+    let quoted = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
+    // `convert` reads no bucket.
+    let input = |input: &String| if input.contains("://") { "LOCAL_COPY".to_owned() } else { quoted(input) };
+    let inputs: Vec<_> = source.inputs.iter().map(input).collect();
+    let job = if source.is_converted { String::new() } else { format!(" --job={}", quoted(&source.job)) };
+    let (rank, step) = (step.text("rank"), step.text("step"));
+    format!("gputap convert -i {}{job} --ranks {rank} --steps {step} -f perfetto -d . -o step-{step}", inputs.join(" "))
+}

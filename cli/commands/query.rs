@@ -1,0 +1,104 @@
+//! `gputap query`.
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::json::writer::JsonArray;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use gputap_analysis::Database;
+use gputap_core::Table;
+use gputap_core::internal::{counted, printable};
+
+use crate::Registry;
+use crate::arguments::{QueryFlags, QueryFormat};
+use crate::messages::{self, Json};
+use crate::tables::Place;
+
+const TABLE_ROWS: usize = 1000;
+const CELL_WIDTH: usize = 120;
+
+/// Each value as text, changed by `change`, which is told whether it is a number.
+fn as_text(batch: &RecordBatch, change: impl Fn(&str, bool) -> String) -> Result<RecordBatch> {
+    let (schema, options) = (batch.schema(), FormatOptions::new());
+    let column = |array: &ArrayRef| {
+        let (values, nulls) = (ArrayFormatter::try_new(array, &options)?, array.logical_nulls());
+        let is_there = |row: &usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row));
+        let text = |row| change(&values.value(row).to_string(), array.data_type().is_numeric());
+        anyhow::Ok(Arc::new(StringArray::from_iter((0..array.len()).map(|row| Some(row).filter(is_there).map(text)))))
+    };
+    let columns = schema.fields().iter().zip(batch.columns());
+    let columns = columns.map(|(field, array)| Ok((change(field.name(), false), column(array)? as ArrayRef, true)));
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
+}
+
+/// A plan has lines of its own.
+fn for_a_table(batch: &RecordBatch) -> Result<RecordBatch> {
+    let is_plan = ["plan_type", "plan"].iter().all(|name| batch.column_by_name(name).is_some());
+    let lines = |text: &str| text.lines().map(|line| printable(line, usize::MAX)).collect::<Vec<_>>().join("\n");
+    as_text(batch, |text, _| if is_plan { lines(text) } else { printable(text, CELL_WIDTH) })
+}
+
+async fn write(database: &Database, sql: &str, format: QueryFormat) -> Result<()> {
+    let (mut result, mut out) = (database.query(sql).await?, io::BufWriter::new(io::stdout()));
+    let empty = RecordBatch::new_empty(result.schema());
+    match format {
+        QueryFormat::Table => {
+            let (mut batches, mut rows) = (vec![for_a_table(&empty)?], 0);
+            while rows <= TABLE_ROWS
+                && let Some(batch) = Database::next(&mut result).await?
+            {
+                batches.push(for_a_table(&batch.slice(0, batch.num_rows().min(TABLE_ROWS - rows)))?);
+                rows += batch.num_rows();
+            }
+            writeln!(out, "{}", arrow::util::pretty::pretty_format_batches(&batches)?)?;
+            out.flush()?;
+            match rows {
+                0..=TABLE_ROWS => tracing::info!("{}", counted(rows as u64, "row", "rows")),
+                _ => tracing::warn!("these are the first {TABLE_ROWS} rows; --format csv and json give all"),
+            }
+        }
+        QueryFormat::Csv => {
+            let is_terminal = io::stdout().is_terminal();
+            let cell = |text: &str, is_number| match text {
+                _ if is_number => text.to_owned(),
+                _ if is_terminal => gputap_formats::inert(&printable(text, usize::MAX)).into(),
+                _ => gputap_formats::inert(text).into(),
+            };
+            let (mut next, mut has_head) = (Some(empty), false);
+            while let Some(batch) = next {
+                let mut bytes = Vec::new();
+                let options = arrow::csv::WriterBuilder::new().with_header(!std::mem::replace(&mut has_head, true));
+                options.build(&mut bytes).write(&as_text(&batch, cell)?)?;
+                out.write_all(&bytes)?;
+                next = Database::next(&mut result).await?;
+            }
+        }
+        QueryFormat::Json => {
+            let mut writer =
+                arrow::json::WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
+            while let Some(batch) = Database::next(&mut result).await? {
+                writer.write(&batch)?;
+                write!(out, "{}", Json(str::from_utf8(&std::mem::take(writer.get_mut()))?))?;
+            }
+            writer.finish()?;
+            writeln!(out, "{}", Json(str::from_utf8(writer.get_mut())?))?;
+        }
+    }
+    Ok(out.flush()?)
+}
+
+pub(crate) fn query(flags: &QueryFlags, registry: &Registry) -> Result<ExitCode> {
+    let (place, sql) = (Place::find(std::slice::from_ref(&flags.directory), &flags.reading, registry)?, &flags.sql);
+    let sql = if sql == "-" { io::read_to_string(io::stdin())? } else { sql.clone() };
+    let (sql, lowered) = (sql.trim_start_matches('\u{feff}'), sql.to_lowercase());
+    let named: Vec<_> = Table::ALL.iter().copied().filter(|table| lowered.contains(table.name())).collect();
+    super::compute(async {
+        let tables = place.open(flags.job.as_deref(), false, &named, &flags.reading).await?;
+        messages::unless_unread(write(&tables.database, sql, flags.format).await)?;
+        tables.source().freshness.iter().for_each(|line| tracing::info!("{}", printable(line, 1000)));
+        Ok(ExitCode::SUCCESS)
+    })
+}

@@ -1,0 +1,80 @@
+//! `gputap report` and `gputap diff`.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use gputap_analysis::{Diff, Profile, Report};
+use gputap_core::Table;
+
+use crate::Registry;
+use crate::arguments::{DiffFlags, DiffFormat, ReportFlags, ReportFormat};
+use crate::messages::{self, Json};
+use crate::tables::Place;
+
+/// Where the HTML goes when it would else go to a terminal.
+const HTML_FILE: &str = "gputap-report.html";
+
+fn json(value: &impl serde::Serialize) -> Result<String> {
+    Ok(format!("{}\n", Json(&serde_json::to_string_pretty(value)?)))
+}
+
+fn print(text: &str) -> Result<()> {
+    messages::unless_unread(io::stdout().write_all(text.as_bytes()).map_err(Into::into))
+}
+
+fn show_sql(name: Option<&str>) -> Result<ExitCode> {
+    let all = || gputap_analysis::listed();
+    let Some(name) = name else {
+        return print(&String::from_iter(all().map(|(name, about)| format!("{name:<20}{about}\n"))))
+            .map(|()| ExitCode::SUCCESS);
+    };
+    let unknown = || format!("there is no analysis `{name}`; {}", gputap_config::nearest(name, all().map(|it| it.0)));
+    print(&gputap_analysis::whole_sql(name).with_context(unknown)?).map(|()| ExitCode::SUCCESS)
+}
+
+pub(crate) fn report(flags: &ReportFlags, registry: &Registry) -> Result<ExitCode> {
+    if let Some(name) = &flags.sql {
+        return show_sql(name.as_deref());
+    }
+    let ending = flags.output.as_deref().and_then(Path::extension).and_then(|ending| ending.to_str());
+    let by_name = ending.and_then(|ending| clap::ValueEnum::from_str(ending, true).ok());
+    let format = flags.format.or(by_name).unwrap_or(ReportFormat::Text);
+    let place = Place::find(&flags.inputs, &flags.reading, registry)?;
+    let report = super::compute(async {
+        let tables = place.open(flags.job.as_deref(), true, Table::ALL, &flags.reading).await?;
+        Report::of(&tables.database, tables.source()).await
+    })?;
+    let text = match format {
+        ReportFormat::Text => report.page().text(),
+        ReportFormat::Json => json(&report)?,
+        ReportFormat::Html => report.page().html(),
+    };
+    let usual = (format == ReportFormat::Html && io::stdout().is_terminal()).then_some(Path::new(HTML_FILE));
+    match flags.output.as_deref().or(usual) {
+        Some(path) => {
+            std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+            tracing::info!("wrote the report to {}", path.display());
+        }
+        None => print(&text)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(crate) fn diff(flags: &DiffFlags, registry: &Registry) -> Result<ExitCode> {
+    let profile = |input: &String, job: &Option<String>| {
+        let place = Place::find(std::slice::from_ref(input), &flags.reading, registry)?;
+        super::compute(async {
+            let tables = place.open(job.as_deref(), true, Table::ALL, &flags.reading).await?;
+            let source = tables.source();
+            source.freshness.iter().for_each(|line| tracing::warn!("{line}"));
+            let name = if source.other_jobs > 0 { format!("{input} (job {})", source.job) } else { input.clone() };
+            Profile::of(&tables.database, name).await
+        })
+    };
+    let (before, after) = (profile(&flags.before, &flags.before_job)?, profile(&flags.after, &flags.after_job)?);
+    let diff = Diff::of(before, after, flags.fail_if_slower)?;
+    print(&if flags.format == DiffFormat::Json { json(&diff)? } else { diff.page().text() })?;
+    Ok(if diff.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,80 @@
+//! What a running capture tells `gputap top`.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use gputap_core::internal::{Report, printable};
+use gputap_core::{Run, Table};
+use serde::{Deserialize, Serialize};
+
+use crate::summary::{self, Summary};
+
+/// With these, it fits into a socket's buffer, so a client that does not read holds nothing up.
+const KERNELS: usize = 20;
+const LOSSES: usize = 10;
+const WIDTH: usize = 200;
+
+/// The two ends may be of different releases.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct Status {
+    pub(crate) job: String,
+    pub(crate) program: String,
+    pub(crate) is_paused: bool,
+    pub(crate) steps: u64,
+    /// The wall time and the busy time of the latest steps, of all ranks.
+    pub(crate) recent_ns: Vec<(i64, i64)>,
+    /// For a job with no steps: the share of the latest window in which kernels ran.
+    pub(crate) kernel_share: Option<f64>,
+    /// Name, calls, nanoseconds and share.
+    pub(crate) kernels: Vec<(String, u64, u64, f64)>,
+    pub(crate) losses: Vec<String>,
+    pub(crate) lost: u64,
+    pub(crate) sinks: Vec<SinkStatus>,
+    pub(crate) spool_bytes: u64,
+    pub(crate) has_failed: bool,
+}
+
+/// In rows.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct SinkStatus {
+    pub(crate) name: String,
+    pub(crate) written: u64,
+    pub(crate) waiting: u64,
+    pub(crate) lost: u64,
+}
+
+fn sinks(report: &Report) -> Vec<SinkStatus> {
+    let mut all = Vec::new();
+    for (name, tables) in &report.sinks {
+        let mut sink = SinkStatus { name: name.to_string(), ..SinkStatus::default() };
+        for (_, rows) in tables.iter().filter(|(table, _)| **table != Table::Losses) {
+            sink.written += rows.written;
+            sink.waiting += rows.produced.saturating_sub(rows.written + rows.filtered).saturating_sub(rows.lost);
+            sink.lost = sink.lost.saturating_add(rows.lost);
+        }
+        all.push(sink);
+    }
+    all
+}
+
+impl Status {
+    pub(crate) fn of(run: &Run, summary: &Summary, is_paused: bool) -> Self {
+        let (report, (steps, recent_ns, kernel_share)) = (run.board.report(), summary.lately());
+        let kernels = summary.top_kernels(KERNELS).into_iter();
+        Self {
+            job: run.job().into(),
+            program: run.tag().into(),
+            is_paused,
+            steps,
+            recent_ns,
+            kernel_share,
+            kernels: kernels.map(|(name, calls, ns, share)| (printable(&name, WIDTH), calls, ns, share)).collect(),
+            losses: report.losses.iter().map(summary::loss).take(LOSSES).collect(),
+            lost: report.losses.values().fold(0, |all, &count| all.saturating_add(count)),
+            sinks: sinks(&report),
+            spool_bytes: run.board.spool_bytes.load(Relaxed),
+            has_failed: report.failed,
+        }
+    }
+}
