@@ -58,10 +58,18 @@ impl CutFlags {
         self.start.or(self.end).is_some() || self.steps.is_some()
     }
 
+    /// The steps, if nothing else depends on what lies outside them.
+    pub(crate) fn steps_alone(&self) -> Option<RangeInclusive<i64>> {
+        let Numbers(steps) = self.steps.as_ref().filter(|_| self.start.or(self.end).is_none())?;
+        Some((*steps.start()).into()..=(*steps.end()).into())
+    }
+
     /// The filter that cuts a recording of this span.
     pub(crate) fn stage(&self, span: Option<(i64, i64)>) -> Result<Component> {
-        let (mut stage, (first_ns, last_ns)) =
-            (Component::new("filter"), span.context("the input has no times to cut by")?);
+        let (mut stage, (first_ns, last_ns)) = (
+            Component::new("filter"),
+            span.or(self.steps_alone().map(|_| (0, 0))).context("the input has no times to cut by")?,
+        );
         let [from_ns, to_ns] = [self.start, self.end].map(|time| {
             time.map(|time| match time {
                 Time::At(time_ns) => time_ns,

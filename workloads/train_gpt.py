@@ -5,6 +5,7 @@ Shapes: `gpu` (16 x 1024 tokens, bound by the GPU) and `launch` (1 x 128, bound 
 
 import argparse
 import contextlib
+import itertools
 import resource
 import statistics
 import time
@@ -43,10 +44,16 @@ def build() -> tuple[nn.Module, torch.optim.Optimizer]:
     return model, torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
 
 
-def step(model: nn.Module, optimizer: torch.optim.Optimizer, tokens: torch.Tensor) -> tuple[float, torch.Tensor]:
-    """Returns its seconds and its loss."""
+def step(
+    model: nn.Module, optimizer: torch.optim.Optimizer, tokens: torch.Tensor, stall: float = 0, cycles: int = 0
+) -> tuple[float, torch.Tensor]:
+    """Returns its seconds and its loss. It first stalls for so many seconds, and spins on the GPU for `cycles`."""
     start = time.perf_counter()
     with nvtx.range("step"):
+        if stall:
+            time.sleep(stall)
+        if cycles:
+            torch.cuda._sleep(cycles)
         with nvtx.range("forward"), torch.autocast("cuda", torch.bfloat16):
             loss = F.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
         with nvtx.range("backward"):
@@ -64,19 +71,28 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--torch-profiler", choices=["cuda", "cpu+cuda"], help="run under torch.profiler")
     parser.add_argument("--trace", help="where torch.profiler saves its trace")
+    parser.add_argument("--sleep", type=float, default=0, help="seconds of sleep before each step")
+    parser.add_argument("--slow-step", type=int, help="this step, counted with the warm-up, stalls for a second")
+    parser.add_argument("--spin", type=int, default=0, help="each step has an extra kernel of so many cycles")
     args = parser.parse_args()
+    numbers = itertools.count()
+
+    def next_step() -> float:
+        if args.sleep:
+            time.sleep(args.sleep)
+        return step(model, optimizer, tokens, next(numbers) == args.slow_step, args.spin)[0]
 
     model, optimizer = build()
     for shape in args.shape:
         tokens = torch.randint(VOCABULARY, SHAPES[shape], device="cuda")
         for _ in range(WARM_UP_STEPS):
-            step(model, optimizer, tokens)
+            next_step()
         profiler = None
         if args.torch_profiler:
             names = args.torch_profiler.upper().split("+")
             profiler = torch.profiler.profile(activities=[getattr(torch.profiler.ProfilerActivity, n) for n in names])
         with profiler or contextlib.nullcontext():
-            times = [step(model, optimizer, tokens)[0] for _ in range(args.steps)]
+            times = [next_step() for _ in range(args.steps)]
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         print(

@@ -56,8 +56,11 @@ fn run(flags: &ConvertFlags, mut config: Config, registry: &Registry) -> Result<
     let step_marker = config.capture.step_marker.parse::<Pattern>().map_err(anyhow::Error::msg)?.0;
     let library_path = [&flags.att_library_path[..], &config.capture.att_library_path].concat();
     let decoding = Decoding { folder: settings::trace_folder(&config, &flags.output, &early), library_path };
-    let mut recording =
-        Recording::read(&inputs, Settings { step_marker, recomputes, decoding }, progress("reading", inputs.bytes()))?;
+    let mut recording = Recording::read(
+        &inputs,
+        Settings { step_marker, recomputes, steps: flags.cut.steps_alone(), decoding },
+        progress("reading", inputs.bytes()),
+    )?;
 
     let has_files = config.sinks.iter().any(|sink| sink.kind == "file");
     ensure!(

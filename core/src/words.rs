@@ -24,5 +24,5 @@ pub fn grouped(number: u64) -> String {
 pub fn shown_time(nanoseconds: f64) -> String {
     let units = [(72e11, 36e11, "h"), (6e11, 6e10, "min"), (1e9, 1e9, "s"), (1e6, 1e6, "ms")];
     let (_, size, unit) = units.into_iter().find(|unit| nanoseconds >= unit.0).unwrap_or((0.0, 1e3, "µs"));
-    format!("{:.1} {unit}", nanoseconds / size)
+    if nanoseconds == 0.0 { "0".into() } else { format!("{:.1} {unit}", nanoseconds / size) }
 }

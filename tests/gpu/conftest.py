@@ -47,6 +47,9 @@ class Capture:
         subprocess.run(self.command(*job, flags=flags), check=True, timeout=240)
         assert self.table("losses").empty
 
+    def report(self):
+        return json.loads(subprocess.check_output([GPUTAP, "report", self.folder, "--format", "json"]))
+
     def table(self, name):
         return pyarrow.parquet.read_table(self.folder / name).to_pandas()
 

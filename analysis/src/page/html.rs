@@ -3,9 +3,11 @@
 use gputap_core::internal::{printable, shown_time};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{Block, Chart, Line, Page, Point};
+use super::{Block, Chart, Line, Page};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+const KEY: &str = "The line is the mean, and the band runs from the fastest step to the slowest. Dots are slow steps; \
+    those at the top are off the scale.";
 const NAME_WIDTH: usize = 600;
 
 fn table(head: &[&str], lines: &[Line]) -> Markup {
@@ -34,9 +36,12 @@ fn table(head: &[&str], lines: &[Line]) -> Markup {
 fn chart(chart: &Chart) -> Markup {
     let (points, top_ns, [first, last]) = (&chart.points, chart.top_ns(), chart.ends());
     let (first_ns, last_ns) = (points[0].at_ns, points[points.len() - 1].at_ns);
-    let x = |point: &Point| format!("{:.1}", 1000.0 * (point.at_ns - first_ns) / (last_ns - first_ns).max(1.0));
+    // Evenly spaced, since by time a slow step would look like a slow recovery.
+    let x = |index: usize| format!("{:.1}", 1000.0 * index as f64 / (points.len() - 1) as f64);
     let y = |time_ns: f64| format!("{:.1}", 200.0 * (1.0 - time_ns / top_ns).max(0.0));
-    let path = |which: usize| points.iter().map(move |point| format!("{},{} ", x(point), y(point.times_ns[which])));
+    let path = |which: usize| {
+        points.iter().enumerate().map(move |(index, point)| format!("{},{} ", x(index), y(point.times_ns[which])))
+    };
     html! {
         figure {
             div.axis { @for share in [1.0, 0.5] { span { (shown_time(share * top_ns)) } } span { "0" } }
@@ -44,27 +49,33 @@ fn chart(chart: &Chart) -> Markup {
                 path.grid d="M0 0H1000M0 100H1000M0 200H1000" {}
                 polygon.band points=(path(2).chain(path(0).rev()).collect::<String>()) {}
                 polyline.mean points=(path(1).collect::<String>()) {}
-                @for point in points.iter().filter(|point| point.times_ns[2] > 1.5 * chart.median_ns) {
-                    path.slow d={"M" (x(point)) " " (y(point.times_ns[2])) "h0"} {
+                @for (index, point) in points.iter().enumerate().filter(|it| it.1.times_ns[2] > 1.5 * chart.median_ns) {
+                    path.slow d={"M" (x(index)) " " (y(point.times_ns[2])) "h0"} {
                         title { (shown_time(point.times_ns[2])) " in steps " (point.steps[0]) " to " (point.steps[1]) }
                     }
                 }
             }
-            figcaption { span { (first) } span { (shown_time(last_ns - first_ns)) } span { (last) } }
+            figcaption { span { (first) } span { "over " (shown_time(last_ns - first_ns)) } span { (last) } }
         }
-        p.hint { "The line is the mean, the band runs from the fastest step to the slowest, and dots are slow steps." }
+        p.hint { (KEY) }
     }
 }
 
+/// What stands between backticks is code.
+fn words(text: &str) -> Markup {
+    html! { @for (index, part) in printable(text, 2000).split('`').enumerate() {
+        @if index % 2 == 1 { samp { (part) } } @else { (part) }
+    } }
+}
+
 fn block(block: &Block) -> Markup {
-    let words = |words: &str| printable(words, 2000);
     html! {
         @match block {
             Block::Text(text) => p { (words(text)) },
             Block::Hint(text) => p.hint { (words(text)) },
             Block::Warning(text) => p.warning { (words(text)) },
             Block::Finding { title, evidence, advice } => article {
-                h3 { (words(title)) } p { (words(evidence)) } p { b { "Try: " } (advice) }
+                h3 { (words(title)) } p { (words(evidence)) } p { b { "Try: " } (words(advice)) }
             },
             Block::Figures(figures) => dl { @for (name, value) in figures { div { dt { (name) } dd { (value) } } } },
             Block::Table(head, lines) => (table(head, lines)),

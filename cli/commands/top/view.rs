@@ -64,7 +64,10 @@ pub(super) fn list(all: &[Seen], chosen: Option<usize>, area: Rect, buffer: &mut
         return Paragraph::new(NONE).wrap(Wrap { trim: true }).render(area, buffer);
     }
     let head = row(5, ["pid", "steps", "step time", "GPU busy", "lost", "state", "job"]);
-    let table = table(head, &[7, 9, 9, 8, 7, 10], all.iter().map(summary)).row_highlight_style(Style::new().reversed());
+    let spacing = if area.width < 80 { 1 } else { 2 };
+    let table = table(head, &[7, 9, 9, 8, 7, 10], all.iter().map(summary))
+        .column_spacing(spacing)
+        .row_highlight_style(Style::new().reversed());
     StatefulWidget::render(table, area, buffer, &mut TableState::new().with_selected(chosen));
 }
 

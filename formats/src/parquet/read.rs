@@ -1,6 +1,7 @@
 //! Reads a file of any release so far into today's tables.
 
 use std::cell::Cell;
+use std::ops::RangeInclusive;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Once};
 
@@ -9,13 +10,23 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use gputap_core::internal::{AnyRow, SCHEMA_VERSION};
 use gputap_core::{Batch, Table};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::ChunkReader;
+use parquet::file::statistics::Statistics;
 
 use super::{JOB_KEY, PARTITION_COLUMN, TABLE_KEY, VERSION_KEY};
 use crate::Recording;
 
 /// The file's rows, a batch at a time.
 pub fn read<F: ChunkReader + 'static>(file: F) -> Result<impl Iterator<Item = Result<Batch>> + use<F>> {
+    read_steps(file, None)
+}
+
+/// Of detail, it skips the row groups that have none of these steps.
+fn read_steps<F: ChunkReader + 'static>(
+    file: F,
+    steps: Option<RangeInclusive<i64>>,
+) -> Result<impl Iterator<Item = Result<Batch>> + use<F>> {
     let reader = ParquetRecordBatchReaderBuilder::try_new(file).context("it is damaged or cut off")?;
     let metadata =
         |key: &str| reader.schema().metadata().get(key).cloned().context("gputap did not write this Parquet file");
@@ -24,7 +35,18 @@ pub fn read<F: ChunkReader + 'static>(file: F) -> Result<impl Iterator<Item = Re
     ensure!(known, "its schema version is {version}, which needs a newer gputap");
     let table = Table::named(&table).with_context(|| format!("its table `{table}` needs a newer gputap"))?;
 
-    Ok(reader.build()?.map(move |records| {
+    let is_wanted = |group: &RowGroupMetaData| {
+        let column = group.columns().iter().find(|column| column.column_descr().name() == "step");
+        let (Some(steps), Some(Statistics::Int64(found))) = (&steps, column.and_then(|it| it.statistics())) else {
+            return true;
+        };
+        !table.is_detail()
+            || found.min_opt().zip(found.max_opt()).is_none_or(|(min, max)| min <= steps.end() && steps.start() <= max)
+    };
+    let groups =
+        reader.metadata().row_groups().iter().enumerate().filter(|it| is_wanted(it.1)).map(|it| it.0).collect();
+
+    Ok(reader.with_row_groups(groups).build()?.map(move |records| {
         let records = records?;
         let job: ArrayRef = Arc::new(StringArray::new_repeated(&job, records.num_rows()));
         let columns =
@@ -35,7 +57,7 @@ pub fn read<F: ChunkReader + 'static>(file: F) -> Result<impl Iterator<Item = Re
 
 pub(crate) fn read_into(path: &std::path::Path, recording: &mut Recording) -> Result<()> {
     let each = || {
-        for batch in read(std::fs::File::open(path)?)? {
+        for batch in read_steps(std::fs::File::open(path)?, recording.wanted_steps())? {
             for (origin, row) in AnyRow::of(&batch?) {
                 let process = recording.process_of(&origin)?;
                 recording.add(process, row)?;

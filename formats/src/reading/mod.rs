@@ -9,6 +9,7 @@ mod traces;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -35,6 +36,8 @@ pub struct Settings {
     pub step_marker: regex::Regex,
     /// Whether a stage will change the rows, so that stored aggregates no longer hold.
     pub recomputes: bool,
+    /// The only steps that are wanted. A reader that can tell may pass over the others.
+    pub steps: Option<RangeInclusive<i64>>,
     /// For raw thread traces.
     pub decoding: crate::thread_trace::Decoding,
 }
@@ -164,6 +167,10 @@ impl Recording {
             return self.new_process(about).inspect(|&process| _ = self.by_origin.insert(origin.clone(), process));
         };
         Ok(known)
+    }
+
+    pub(crate) fn wanted_steps(&self) -> Option<RangeInclusive<i64>> {
+        self.settings.steps.clone()
     }
 
     /// The file that is being read.
