@@ -106,6 +106,7 @@ impl Summary {
         ];
         let [counts @ .., processes] = counts.map(|(table, one, many)| counted(produced(table), one, many));
         let rare = [
+            (Table::Collectives, "collective", "collectives"),
             (Table::Counters, "counter value", "counter values"),
             (Table::PcSamples, "PC sample", "PC samples"),
             (Table::ThreadTraces, "thread trace", "thread traces"),

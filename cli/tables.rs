@@ -58,7 +58,8 @@ impl Place {
         let url = self.converted.as_ref().map_or(self.inputs[0].clone(), |folder| folder.path().display().to_string());
         let (options, run) = (settings::of_store(&url, flags.config.clone())?, Run::new(None, "query", 0));
         let stored = Stored::open(&options, &run, wanted).await.with_context(|| format!("cannot read {url}"))?;
-        let (jobs, shown) = (stored.jobs().await.with_context(|| format!("cannot read {url}"))?, self.inputs.join(" "));
+        let (jobs, shown) =
+            (stored.jobs(job).await.with_context(|| format!("cannot read {url}"))?, self.inputs.join(" "));
         ensure!(!jobs.is_empty(), "{shown} has no tables of gputap's. Give what `gputap run` had as -d");
         if let Some(job) = job {
             let some = printable(&jobs[..jobs.len().min(10)].join(", "), 1000);

@@ -17,6 +17,8 @@ exporters:
     endpoint: ${env:PROMETHEUS_URL}/api/v1/otlp
   otlphttp/traces:
     endpoint: ${env:TRACES_URL}
+  otlphttp/logs:
+    endpoint: ${env:LOGS_URL}
 
 service:
   pipelines:
@@ -28,3 +30,7 @@ service:
       receivers: [otlp]
       processors: [batch]
       exporters: [otlphttp/traces]
+    logs:
+      receivers: [otlp]
+      processors: [batch]
+      exporters: [otlphttp/logs]

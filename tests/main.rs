@@ -20,6 +20,7 @@ mod otlp;
 mod pausing;
 mod pc_sampling;
 mod ranges;
+mod ranks;
 mod rocm;
 mod self_test;
 mod sinks;

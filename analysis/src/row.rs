@@ -33,6 +33,15 @@ impl Row {
         self.value(column).as_f64().unwrap_or(0.0)
     }
 
+    /// Null is 0.
+    pub(crate) fn whole(&self, column: &str) -> i64 {
+        self.value(column).as_i64().unwrap_or(0)
+    }
+
+    pub(crate) fn flag(&self, column: &str) -> bool {
+        self.value(column) == true
+    }
+
     /// Any value as text. Null is empty.
     pub(crate) fn text(&self, column: &str) -> String {
         match self.value(column) {

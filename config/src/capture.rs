@@ -31,6 +31,8 @@ pub struct Capture {
     pub flush_every: Period,
     /// How long the sinks get to finish once the job has ended.
     pub drain_timeout: Period,
+    /// How long a process may finish no work on a GPU before that is a hang.
+    pub hang_after: Period,
     /// Whether each process starts paused.
     pub selected_regions: bool,
     /// What the job's own calls to pause and resume do.
@@ -130,6 +132,7 @@ impl Default for Capture {
             ring_size: Bytes(2 << 20),
             flush_every: Period(Duration::from_millis(500)),
             drain_timeout: Period(Duration::from_secs(30)),
+            hang_after: Period(Duration::from_secs(120)),
             selected_regions: false,
             pause_calls: PauseCalls::Obey,
             collection_period: Vec::new(),

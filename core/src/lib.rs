@@ -5,6 +5,7 @@ mod code;
 mod generations;
 mod histogram;
 mod ledger;
+mod operations;
 mod pipeline;
 mod run;
 mod stages;
@@ -23,10 +24,11 @@ pub mod internal {
     pub use crate::generations::Generations;
     pub use crate::histogram::Histogram;
     pub use crate::ledger::{Balance, Cause, Report};
+    pub use crate::operations::{is_collective, operation_named};
     pub use crate::pipeline::{Intake, Outlet, Pipeline, Source};
     pub use crate::run::{Board, Manner, unix_now_ns};
     pub use crate::stages::{Stepper, aggregate, filter, flight_recorder, rename};
     pub use crate::table::declarations::*;
     pub use crate::table::{Cell, Column, Fields, Origin, Row, SCHEMA_VERSION, Text, batches, text};
-    pub use crate::words::{counted, grouped, printable, shown_time};
+    pub use crate::words::{counted, grouped, hang_in_words, printable, shown_time};
 }

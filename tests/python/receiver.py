@@ -17,6 +17,7 @@ from pathlib import Path
 
 import grpc
 from google.protobuf.json_format import MessageToDict
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
@@ -31,6 +32,7 @@ args = parser.parse_args()
 WAIT_SECONDS, REJECTED = 2, 3
 REQUESTS = {"metrics": metrics.ExportMetricsServiceRequest, "traces": traces.ExportTraceServiceRequest}
 REPLIES = {"metrics": metrics.ExportMetricsServiceResponse, "traces": traces.ExportTraceServiceResponse}
+REQUESTS["logs"], REPLIES["logs"] = logs.ExportLogsServiceRequest, logs.ExportLogsServiceResponse
 answers = {signal: itertools.chain(args.answers, itertools.repeat(args.answers[-1])) for signal in REQUESTS}
 lock = threading.Lock()
 
@@ -82,6 +84,7 @@ class Grpc(grpc.GenericRpcHandler):
         signal = {
             "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export": "metrics",
             "/opentelemetry.proto.collector.trace.v1.TraceService/Export": "traces",
+            "/opentelemetry.proto.collector.logs.v1.LogsService/Export": "logs",
         }[call.method]
 
         def export(body, context):

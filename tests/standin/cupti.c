@@ -179,7 +179,7 @@ void standin_launch(const char* name, enum standin_manner manner) {
 static bool has_graphs;
 void standin_launch_graph(int kernels) {
   has_graphs = true;
-  CALL("cudaGraphLaunch", "cuGraphLaunch") for (int i = 0; i < kernels; i++) kernel("node", correlation, 3, false);
+  CALL("cudaGraphLaunch", "cuGraphLaunch") for (int i = 0; i < kernels; i++) kernel(standin_node, correlation, 3, false);
 }
 
 void standin_capture_graph(int kernels) {

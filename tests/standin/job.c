@@ -33,6 +33,20 @@ static void scribble(void) {
   }
 }
 
+// Operations get their kernels when no group is open, after a copy that is not theirs.
+static int launches = 1, is_capturing;
+static enum standin_manner next_manner;
+static void nccl(const char* function, uint64_t number, int opens, int is_operation) {
+  static int groups, due;
+  standin_enter_nccl(function, number);
+  groups += opens, due += is_operation;
+  for (int i = 0; due && !groups && i < launches; i++)
+    if (is_capturing) standin_call("cudaLaunchKernel", "cuLaunchKernel");
+    else standin_copy(8), standin_launch("ncclDevKernel", next_manner), next_manner = PLAIN;
+  if (!groups) due = 0;
+  standin_leave_nccl(function, number);
+}
+
 static char** after_block(char** word) {
   for (int depth = 0; (depth += !strcmp(*word, "{") - !strcmp(*word, "}"));) word++;
   return word;
@@ -58,6 +72,18 @@ static void* perform(void* words) {
     else if (IS("kernel-numbered")) standin_launch(kept(text, serial++), PLAIN);
     else if (IS("entry")) standin_entry = number;
     else if (IS("collective")) standin_call(text, NULL);
+    else if (IS("join")) nccl("ncclCommInitRankConfig", number, 0, 0);
+    else if (IS("split")) nccl("ncclCommSplit", number, 0, 0);
+    else if (IS("all-reduce")) nccl("ncclAllReduce", number, 0, 1);
+    else if (IS("send")) nccl("ncclSend", number, 0, 1);
+    else if (IS("recv")) nccl("ncclRecv", number, 0, 1);
+    else if (IS("group")) nccl("ncclGroupStart", 0, 1, 0);
+    else if (IS("group-end")) nccl("ncclGroupEnd", 0, -1, 0);
+    else if (IS("launches")) launches = number;
+    else if (IS("stick")) next_manner = STUCK;
+    else if (IS("node")) standin_node = text;
+    else if (IS("begin-capture")) is_capturing = 1, standin_call("cudaStreamBeginCapture", "cuStreamBeginCapture_v2");
+    else if (IS("end-capture")) is_capturing = 0, standin_call("cudaStreamEndCapture", "cuStreamEndCapture");
     else if (IS("vary")) standin_duration = 1 + (uint64_t)rand() % (1ull << rand() % number);
     else if (IS("seed")) srand(number);
     else if (IS("stuck")) standin_launch(text, STUCK);

@@ -1,6 +1,7 @@
 // The "GPU" of a stand-in: what a job calls where a real one would call CUDA and NVTX, or HIP and ROCTx.
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 enum standin_manner {
   PLAIN,
@@ -24,6 +25,9 @@ void standin_memset(uint64_t bytes);
 void standin_allocate_and_free(uint64_t bytes);
 // A call of the runtime, and the call of the driver that it makes.
 void standin_call(const char* runtime, const char* driver);
+// A call of NCCL or RCCL begins, and ends. The number is a communicator's id, a colour, bytes or a peer.
+void standin_enter_nccl(const char* function, uint64_t number);
+void standin_leave_nccl(const char* function, uint64_t number);
 void standin_drop(int records);
 // Another profiler subscribes or lets go. Says whether it could.
 bool standin_another_tool(bool subscribes);
@@ -36,7 +40,11 @@ bool standin_is_counting(void);
 
 // Where in the module that was loaded last a thread trace begins.
 extern uint64_t standin_entry;
+// The name of a graph's kernels.
+extern const char* standin_node;
 extern uint64_t standin_tensor_percent;
 extern uint32_t standin_correlation;
 extern _Thread_local uint32_t standin_stream;
 extern _Thread_local uint64_t standin_duration;
+
+static inline int standin_variable(const char* name) { return getenv(name) ? atoi(getenv(name)) : 0; }

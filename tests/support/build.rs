@@ -53,6 +53,15 @@ pub(crate) static RANGES: LazyLock<PathBuf> = LazyLock::new(|| on_real_nvtx("ran
 pub(crate) static NVTX_CALLS: LazyLock<PathBuf> =
     LazyLock::new(|| on_real_nvtx("nvtx_calls", "tests/programs/nvtx_calls.c"));
 
+/// On the real NCCL.
+pub(crate) static NCCL_CALLS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = nvidia("nccl/nvidia/nccl/lib").display().to_string();
+    cc(
+        "nccl_calls",
+        &["tests/programs/nccl_calls.c", &format!("{folder}/libnccl.so.2"), &format!("-Wl,-rpath,{folder}")],
+    )
+});
+
 pub(crate) static ARMNN_STANDIN: LazyLock<PathBuf> = LazyLock::new(|| cc("armnn", &["tests/standin/armnn.c"]));
 /// On the real Arm NN.
 pub(crate) static ARMNN_NETWORKS: LazyLock<PathBuf> =

@@ -33,6 +33,10 @@ impl Report {
             ));
         }
         all.extend(self.source.freshness.iter().cloned());
+        if !self.ranks_without_data.is_empty() {
+            let ranks = super::ranks::named(&self.ranks_without_data);
+            all.push(format!("There is no data for {ranks}. A late or missing rank may be among them."));
+        }
         all.extend(self.processes.iter().filter_map(death));
         if lacks_detail(&self.extent) {
             all.push(format!(

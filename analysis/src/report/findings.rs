@@ -3,14 +3,14 @@
 use gputap_core::internal::{printable, shown_time};
 use serde::Serialize;
 
-use super::Report;
+use super::{Report, ranks};
 use crate::row::{Row, median, percent};
 
 const SHORT_GAPS: f64 = 0.25;
 const LONG_GAPS: f64 = 0.10;
 const EXPOSED_COMMUNICATION: f64 = 0.25;
 const PAGEABLE: f64 = 0.05;
-const THROTTLED: f64 = 0.10;
+pub(super) const THROTTLED: f64 = 0.10;
 const SLOWING: f64 = 0.10;
 /// Fewer say nothing of a trend, or of the rate of launches.
 const ENOUGH: f64 = 40.0;
@@ -30,6 +30,8 @@ fn total(row: &Row, columns: &[&str]) -> f64 {
 impl Report {
     pub(super) fn findings(&self) -> Vec<Finding> {
         let rules = [
+            Self::hangs,
+            Self::has_a_late_rank,
             Self::bound_by_launches,
             Self::waiting_on_the_host,
             Self::bound_by_communication,
@@ -39,6 +41,38 @@ impl Report {
             Self::has_slow_steps,
         ];
         rules.iter().filter_map(|rule| rule(self)).collect()
+    }
+
+    fn hangs(&self) -> Option<Finding> {
+        let hang = self.hangs.first()?;
+        Some(Finding {
+            id: "hang",
+            title: if hang.resumed { "The job stood still, and went on" } else { "The job hangs" }.into(),
+            evidence: hang.summary.clone(),
+            advice: "Look at the rank that is missing or stuck, not at those that wait: its log, its host, and its \
+                     stack with `py-spy dump`. If such a pause is normal here, raise `hang_after`.",
+        })
+    }
+
+    fn has_a_late_rank(&self) -> Option<Finding> {
+        let late = self.late_ranks.first()?;
+        Some(Finding {
+            id: "late_rank",
+            title: format!("Rank {} keeps the others waiting", late.text("rank")),
+            evidence: format!(
+                "It came last {} times, and the others together waited {} for it. {}",
+                late.count("times_last"),
+                late.time("wait_caused_ns"),
+                ranks::why(late)
+            ),
+            advice: match late.text("cause").as_str() {
+                "host" => {
+                    "Look at its input, at other work on its host, and at what only this rank does, such as logging."
+                }
+                "throttled" => "Have that GPU's cooling and power checked, or move the rank to another.",
+                _ => "See whether it has more to do, such as longer sequences. If not, move it to another GPU.",
+            },
+        })
     }
 
     /// A part of the median step as a share of it, if it is that large, and both in words.

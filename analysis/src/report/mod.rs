@@ -2,6 +2,8 @@
 
 mod caveats;
 mod findings;
+mod hangs;
+mod ranks;
 mod sections;
 mod slow_steps;
 
@@ -37,6 +39,10 @@ pub struct Report {
     losses: Vec<Row>,
     pauses: Row,
     findings: Vec<Finding>,
+    ranks_without_data: Vec<i64>,
+    hangs: Vec<hangs::Hang>,
+    late_ranks: Vec<Row>,
+    bandwidth: Vec<Row>,
     extent: Row,
     processes: Vec<Row>,
     gpus: Vec<Row>,
@@ -63,7 +69,7 @@ pub(crate) fn lacks_detail(extent: &Row) -> bool {
 impl Report {
     /// `tables` has one job's rows.
     pub async fn of(tables: &Database, source: Source) -> Result<Self> {
-        let extent = tables.row("extent").await?;
+        let (extent, throttling) = (tables.row("extent").await?, tables.rows("throttling").await?);
         let mut report = Self {
             caveats: Vec::new(),
             losses: tables.rows("lost").await?,
@@ -80,10 +86,14 @@ impl Report {
             top_ranges: tables.rows("top_ranges").await?,
             idle_gaps: tables.rows("idle_gaps").await?,
             pageable_copies: tables.row("pageable_copies").await?,
-            throttling: tables.rows("throttling").await?,
             counters: tables.rows("counter_means").await?,
             hot_lines: tables.rows("hot_lines").await?,
             stalls: tables.rows("stalls").await?,
+            ranks_without_data: ranks::without_data(tables).await?,
+            hangs: hangs::joined(tables).await?,
+            late_ranks: ranks::late(tables, &throttling).await?,
+            bandwidth: tables.rows("bandwidth").await?,
+            throttling,
             extent,
             source,
         };

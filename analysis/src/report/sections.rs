@@ -2,11 +2,12 @@
 
 use gputap_core::internal::{counted, shown_time};
 
-use super::Report;
+use super::{Report, ranks};
 use crate::page::{Block, Chart, Line, Page, Point, short_name};
 use crate::row::{Row, percent};
 
 const SHOWN_RANKS: usize = 16;
+const SHOWN_HANGS: usize = 8;
 const SHOWN_KERNELS: usize = 12;
 const PARTS: [&str; 4] = ["compute_ns", "exposed_comm_ns", "exposed_copy_ns", "idle_ns"];
 
@@ -37,6 +38,7 @@ impl Report {
         let none =
             (self.findings.is_empty() && !self.ranks.is_empty()).then(|| Block::Text("Nothing stands out.".into()));
         page.add("Findings", findings.chain(none));
+        self.add_ranks(&mut page);
         page.add("Step time", self.step_time());
         page.add("Slow steps", self.slow_steps());
         page.add("Where the GPU's time went", self.breakdown());
@@ -132,7 +134,23 @@ impl Report {
         )
     }
 
+    fn add_ranks(&self, page: &mut Page) {
+        page.add(
+            "Other hangs",
+            self.hangs.iter().skip(1).take(SHOWN_HANGS).map(|hang| Block::Text(hang.summary.clone())),
+        );
+        let late = |row: &Row| [row.text("rank"), row.time("wait_caused_ns"), row.count("times_last"), ranks::why(row)];
+        page.add("Late ranks", table(["rank", "waiting caused", "came last", "why"], &self.late_ranks, late));
+    }
+
     fn add_details(&self, page: &mut Page) {
+        let operation = |row: &Row| {
+            let speed = format!("{:.2} GB/s", row.number("bus_bytes_per_second") / 1e9);
+            let which = format!("{} in {}", row.text("name"), row.text("communicator"));
+            [speed, row.time("mean_ns"), row.count("bytes"), row.count("calls"), row.count("size"), which]
+        };
+        let head = ["bus bandwidth", "time", "bytes", "calls", "ranks", "operation"];
+        page.add("Collectives", table(head, &self.bandwidth, operation));
         let kernel = |row: &Row, column| short_name(&row.text(column)).to_owned();
         let range = |row: &Row| [row.time("host_ns"), row.time("kernel_ns"), row.count("calls"), row.text("name")];
         page.add("Top ranges", table(["on the host", "its kernels", "calls", "range"], &self.top_ranges, range));

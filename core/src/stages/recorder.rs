@@ -119,7 +119,7 @@ impl Stage for Recorder {
     fn tick(&mut self, out: &mut Emitter) -> Result<()> {
         let asked = self.board.dumps.load(Relaxed);
         if std::mem::replace(&mut self.dumps, asked) != asked {
-            self.write_out(|| "the job has failed, or a dump was asked for".into(), out);
+            self.write_out(|| "the job has failed or hangs, or a dump was asked for".into(), out);
         }
         // A step's row comes this much later than its work.
         let (keep, size) = (self.config.keep.0 + 2 * self.lag, self.config.size.0 as usize);

@@ -79,6 +79,8 @@ tables! {
         scalar_registers: Option<i32>,
         /// In Arm NN, the back end that ran it, such as `CpuRef`.
         backend: Option<Text>,
+        /// True if it had to be handed over before it had ended, at a hang or at exit. Else null.
+        unfinished: Option<bool>,
     }
 
     /// A copy or a memset. Columns that `kernels` has too mean the same.
@@ -179,6 +181,40 @@ tables! {
         step: Option<i64>,
         /// Whether this range is the step itself.
         is_step: bool,
+    }
+
+    /// One rank's part in an operation of NCCL's or RCCL's. Columns that `kernels` has too are those of its kernel.
+    detail Collectives = collectives of Collective {
+        /// `all_reduce`, `all_gather`, `reduce_scatter`, `all_to_all`, `broadcast`, `reduce`, `gather`, `scatter`, `send`, `recv` and the like.
+        name: Text,
+        /// When its kernel began; where that is unknown, when it was called.
+        start_ns: i64,
+        /// Its kernel's time, with the waiting for other ranks. Null where it has none, or cannot be tied to one.
+        duration_ns: Option<i64>,
+        /// The communicator's id, which is the same on every rank; from PyTorch's traces, the process group's name.
+        communicator: Option<Text>,
+        /// Its number in the communicator, from 0 and the same on every rank. Sends and receives are counted for each peer.
+        sequence: Option<i64>,
+        /// What one rank gives or gets; in an all-to-all, what it gives to one other.
+        bytes: Option<i64>,
+        /// For a send or a receive, the other side's `member` in `communicators`.
+        peer: Option<i32>,
+        /// How many operations share its kernel.
+        together: Option<i32>,
+        /// Its kernel's launch.
+        correlation_id: Option<i64>,
+        /// The GPU.
+        device: Option<i32>,
+        /// The stream.
+        stream: Option<i64>,
+        /// The graph that replayed it.
+        graph_id: Option<i64>,
+        /// The calling thread.
+        tid: Option<i64>,
+        /// The step at the call.
+        step: Option<i64>,
+        /// When it was called.
+        launch_ns: Option<i64>,
     }
 
     /// One hardware counter of one dispatch.
@@ -367,6 +403,48 @@ tables! {
         device: Option<i32>,
         /// Its `uuid` in `devices`.
         uuid: Option<Text>,
+    }
+
+    /// A rank is a member of a communicator. It can have a second row, from when the communicator was destroyed.
+    small Communicators = communicators of Communicator {
+        /// As in `collectives`. `world` stands for all ranks of a PyTorch trace.
+        communicator: Text,
+        /// How many members it has. Null for one that was split from another.
+        size: Option<i32>,
+        /// This rank's number in it. Likewise.
+        member: Option<i32>,
+        /// The one that it was split from.
+        parent: Option<Text>,
+        /// What orders the members of such a one.
+        split_key: Option<i32>,
+        /// The global ranks of all members, parted by spaces, where a trace lists them.
+        ranks: Option<Text>,
+    }
+
+    /// A process has finished no work on a GPU for `hang_after`. If it comes back, a second row has the same `start_ns`.
+    small Hangs = hangs of Hang {
+        /// The kernel that is stuck, else the last one.
+        name: Text,
+        /// When its last work ended.
+        start_ns: i64,
+        /// From then until this row.
+        duration_ns: Option<i64>,
+        /// `silent`; in the second row `resumed`, or `exited` if it ended in order with no more work.
+        state: Text,
+        /// Whether `name` is a kernel that has not ended. On AMD that is never known.
+        is_stuck: bool,
+        /// The operation that it waits in, else the last that it called.
+        collective: Option<Text>,
+        /// That one's communicator.
+        communicator: Option<Text>,
+        /// Its number there.
+        sequence: Option<i64>,
+        /// Its other side, for a send or a receive.
+        peer: Option<i32>,
+        /// Whether it waits in it.
+        is_in_collective: bool,
+        /// The pushed ranges that are open, a line each, by thread and from the outermost.
+        open_ranges: Option<Text>,
     }
 
     /// A name that the job gave to one of its threads.

@@ -1,5 +1,6 @@
 //! Chrome's trace JSON, as torch.profiler's Kineto writes it.
 
+mod collectives;
 mod read;
 mod write;
 

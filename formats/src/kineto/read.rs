@@ -1,14 +1,18 @@
 //! Reads a trace. It is of one process, whose rank and base time may come after its events.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::BufRead;
 
 use anyhow::{Context, Result};
-use gputap_core::internal::{AnyRow, ApiCall, Device, Kernel, Marker, Text, Thread, Transfer, text};
+use gputap_core::internal::{
+    AnyRow, ApiCall, Communicator, Device, Kernel, Marker, Text, Thread, Transfer, is_collective, text,
+};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::collectives::Call;
 use super::{NOTE, native};
 use crate::Recording;
 use crate::reading::json::Walk;
@@ -18,10 +22,12 @@ use crate::writing::extras::Object;
 /// No clock that counts from a boot gets this far: it is in 2001.
 const UNIX_NS: i64 = 1_000_000_000_000_000_000;
 
+const MAX_NAMES: usize = 10_000;
+
 /// A number. Older releases write ids as text, such as `"stream 7"`.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(from = "Value")]
-struct Id(Option<i64>);
+pub(super) struct Id(pub(super) Option<i64>);
 
 impl From<Value> for Id {
     fn from(value: Value) -> Self {
@@ -30,7 +36,7 @@ impl From<Value> for Id {
 }
 
 impl Id {
-    fn small(self) -> Option<i32> {
+    pub(super) fn small(self) -> Option<i32> {
         self.0?.try_into().ok()
     }
 }
@@ -69,7 +75,8 @@ struct Event<'a> {
     ts: Option<&'a RawValue>,
     #[serde(borrow)]
     dur: Option<&'a RawValue>,
-    args: Option<Arguments>,
+    #[serde(borrow)]
+    args: Option<&'a RawValue>,
 }
 
 /// Microseconds in decimal, which a float would round.
@@ -94,6 +101,10 @@ fn memory(kind: &str) -> Option<Text> {
 }
 
 impl Event<'_> {
+    fn arguments<T: Default + serde::de::DeserializeOwned>(&self) -> Result<T> {
+        Ok(self.args.map_or(Ok(T::default()), |args| serde_json::from_str(args.get()))?)
+    }
+
     /// `None` for a kind that is not carried over.
     fn row(&self, args: &Arguments) -> Result<Option<AnyRow>> {
         let time = |key: &str, value: Option<&RawValue>| {
@@ -201,17 +212,19 @@ struct Reader {
     ours: Vec<usize>,
     pid: Option<i64>,
     rank: Option<i32>,
+    world_size: Option<i32>,
     base_ns: i64,
     is_unix: bool,
     /// The names of processes and threads, by pid and tid. They may come before it is known which are the GPUs'.
     names: Vec<(i64, Option<i64>, Text)>,
     host: Text,
     devices: Vec<Properties>,
+    communicators: BTreeMap<Text, Communicator>,
 }
 
 impl Reader {
-    fn event(&mut self, mut event: Event<'_>, recording: &mut Recording) -> Result<()> {
-        let args = event.args.take().unwrap_or_default();
+    fn event(&mut self, event: Event<'_>, recording: &mut Recording) -> Result<()> {
+        let args: Arguments = event.arguments()?;
         match (&*event.ph, &*event.name, &args.gputap) {
             ("M", NOTE, Some(note)) => {
                 self.ours.extend(
@@ -221,7 +234,7 @@ impl Reader {
                 );
                 return recording.add_note(note);
             }
-            ("M", "process_name" | "thread_name", _) if self.names.len() < 10_000 => {
+            ("M", "process_name" | "thread_name", _) if self.names.len() < MAX_NAMES => {
                 let tid = event.tid.0.filter(|_| event.name == "thread_name");
                 self.names
                     .extend(event.pid.0.zip(args.name.as_str()).map(|(pid, name)| (pid, tid, name.trim().into())));
@@ -245,9 +258,18 @@ impl Reader {
         if matches!(row, AnyRow::ApiCall(_) | AnyRow::Marker(_)) {
             self.pid = self.pid.or(event.pid.0);
         }
-        recording.add_record(row, args.gputap.as_ref(), native, |recording| {
+        let mut foreign = |recording: &mut Recording| {
             Ok(*self.foreign.insert(self.foreign.map_or_else(|| recording.lone_process(0), Ok)?))
-        })
+        };
+        if let (AnyRow::Kernel(kernel), None) = (&row, &args.gputap)
+            && is_collective(&kernel.name)
+        {
+            let (call, process) = (event.arguments::<Call>()?, foreign(recording)?);
+            recording.add(process, call.row(kernel).into())?;
+            let known = call.communicator().filter(|_| self.communicators.len() < MAX_NAMES);
+            self.communicators.extend(known.map(|it| (it.communicator.clone(), it)));
+        }
+        recording.add_record(row, args.gputap.as_ref(), native, foreign)
     }
 
     fn document(&mut self, walk: &mut Walk<impl BufRead>, recording: &mut Recording) -> Result<()> {
@@ -260,8 +282,10 @@ impl Reader {
                 "baseTimeNanoseconds" => self.base_ns = walk.read()?,
                 "deviceProperties" => self.devices = walk.read()?,
                 "host_name" => self.host = walk.read::<String>()?.into(),
-                "distributedInfo" => walk.object(|walk, key| {
-                    if key == "rank" { walk.read().map(|rank: Id| self.rank = rank.small()) } else { walk.skip() }
+                "distributedInfo" => walk.object(|walk, key| match key {
+                    "rank" => walk.read().map(|rank: Id| self.rank = rank.small()),
+                    "world_size" => walk.read().map(|size: Id| self.world_size = size.small()),
+                    _ => walk.skip(),
                 })?,
                 _ => walk.skip()?,
             }
@@ -276,6 +300,17 @@ impl Reader {
         (about.pid, about.rank, about.host, about.base_ns) =
             (self.pid.unwrap_or(0), self.rank, self.host, self.base_ns);
         (about.is_unix, about.has_raw_grids) = (self.is_unix || self.base_ns > UNIX_NS, true);
+        let world = Communicator {
+            communicator: text!("world"),
+            size: self.world_size,
+            member: self.rank,
+            ..Default::default()
+        };
+        for mut row in self.communicators.into_values().chain(Some(world).filter(|world| world.size > Some(1))) {
+            let place = |ranks: &str| ranks.split(' ').position(|rank| rank.parse().ok() == self.rank);
+            row.member = row.member.or(row.ranks.as_deref().and_then(place).map(|place| place as i32));
+            recording.add(process, row.into())?;
+        }
         let mut named = std::collections::BTreeSet::new();
         for (_, tid, name) in self.names.into_iter().filter(|name| Some(name.0) == self.pid && named.insert(name.1)) {
             match tid {

@@ -205,6 +205,7 @@ impl Recording {
             AnyRow::Metric(row) => (Some(row.time_ns), None, 0),
             AnyRow::Kernel(row) => (Some(row.start_ns), row.duration_ns, SLACK_NS),
             AnyRow::Transfer(row) => (Some(row.start_ns), row.duration_ns, SLACK_NS),
+            AnyRow::Collective(row) => (Some(row.start_ns), row.duration_ns, SLACK_NS),
             AnyRow::Counter(row) => (row.start_ns, row.duration_ns, 2 * SLACK_NS),
             AnyRow::PcSample(row) => (row.start_ns, None, 2 * SLACK_NS),
             AnyRow::ThreadTrace(row) => {

@@ -5,7 +5,8 @@ use anyhow::Result;
 use foldhash::HashMap;
 use gputap_core::Run;
 use gputap_core::internal::{
-    AnyRow, ApiCall, Generations, Intake, Kernel, Marker, Origin, Process, Source, Text, text,
+    AnyRow, ApiCall, Collective, Generations, Intake, Kernel, Marker, Origin, Process, Source, Text, operation_named,
+    text,
 };
 
 use super::{About, Recording};
@@ -35,6 +36,9 @@ struct Launch {
 /// What a kernel's counters and samples take from it: its name, device, step and launch time.
 type Dispatch = (Text, Option<i32>, Option<i64>, Option<i64>);
 
+/// A communicator, and for a send or a receive its peer and which it is.
+type Channel = (Text, Option<(i32, Text)>);
+
 struct Stamper<'a> {
     step_marker: &'a regex::Regex,
     has_raw_grids: bool,
@@ -44,6 +48,7 @@ struct Stamper<'a> {
     step: Option<(i64, i64)>,
     launches: Generations<i64, Launch>,
     dispatches: Generations<i64, Dispatch>,
+    sequences: HashMap<Channel, i64>,
 }
 
 impl<'a> Stamper<'a> {
@@ -56,6 +61,7 @@ impl<'a> Stamper<'a> {
             step: None,
             launches,
             dispatches,
+            sequences: HashMap::default(),
         }
     }
 
@@ -102,6 +108,22 @@ impl<'a> Stamper<'a> {
         }
     }
 
+    fn collective(&mut self, row: &mut Collective) {
+        let launch = row.correlation_id.and_then(|id| self.launches.get(&id).cloned());
+        if row.name.is_empty() {
+            let range = launch.as_ref().and_then(|launch| launch.marker.as_ref()?.strip_prefix("nccl:"));
+            row.name = operation_named(range.unwrap_or_default());
+        }
+        (row.tid, row.step, row.launch_ns) =
+            launch.map_or((None, None, None), |it| (it.tid, it.step, Some(it.start_ns)));
+        let is_of_two = ["send", "recv"].contains(&row.name.as_str());
+        if let Some(communicator) = row.communicator.clone().filter(|_| !is_of_two || row.peer.is_some()) {
+            let count =
+                self.sequences.entry((communicator, row.peer.map(|peer| (peer, row.name.clone())))).or_default();
+            row.sequence = Some(std::mem::replace(count, *count + 1));
+        }
+    }
+
     fn stamp(&mut self, row: &mut AnyRow) {
         macro_rules! join {
             ($row:ident) => {{
@@ -116,6 +138,7 @@ impl<'a> Stamper<'a> {
         match row {
             AnyRow::Marker(row) => self.marker(row),
             AnyRow::ApiCall(row) => self.call(row),
+            AnyRow::Collective(row) => self.collective(row),
             AnyRow::Transfer(row) => _ = join!(row),
             AnyRow::Kernel(row) => {
                 if join!(row).is_some_and(|launch| launch.grid_is_in_threads) {
@@ -149,6 +172,7 @@ fn shift(row: &mut AnyRow, base_ns: i64) {
     let start_ns = match row {
         AnyRow::Kernel(row) => &mut row.start_ns,
         AnyRow::Transfer(row) => &mut row.start_ns,
+        AnyRow::Collective(row) => &mut row.start_ns,
         AnyRow::ApiCall(row) => &mut row.start_ns,
         AnyRow::Marker(row) => &mut row.start_ns,
         _ => return,

@@ -80,7 +80,8 @@ mod tests {
             for release in releases {
                 let header =
                     String::from_utf8_lossy(&std::fs::read(release.join("cupti_activity.h")).unwrap()).into_owned();
-                let mut source = "#include <stddef.h>\n#include <cupti.h>\n#include <nvtx3/nvToolsExt.h>\n".to_owned();
+                let mut source =
+                    "#include <stddef.h>\n#include <cupti.h>\n#include <nvtx3/nvToolsExtPayload.h>\n".to_owned();
                 for record in ["Kernel", "Memcpy", "MemcpyPtoP", "Memset", "Memory", "Device"] {
                     source += &format!("typedef {} Newest{record};\n", newest(&header, record));
                 }
@@ -92,7 +93,9 @@ mod tests {
                     }
                     source += &crate::cuda::hardware::abi::c_assertions();
                 }
-                let folders = [includes(&root.join(format!("cuda{major}"))), vec![release.clone()]].concat();
+                // Release 12 has no header for NVTX's payloads.
+                let [own, newest] = [major, "13"].map(|major| includes(&root.join(format!("cuda{major}"))));
+                let folders = [own, vec![release.clone()], newest].concat();
                 assert!(compiles(&source, &folders), "{} disagrees", release.display());
             }
         }

@@ -6,6 +6,7 @@
 
 mod abi;
 mod attach;
+mod collectives;
 mod cuda;
 mod library;
 mod name;

@@ -19,6 +19,7 @@ pub(crate) struct Thread {
     pub(crate) seat: Option<Seat<'static>>,
     pub(crate) calls: crate::cuda::OpenCalls,
     pub(crate) rocm: crate::rocm::OpenCalls,
+    pub(crate) collectives: crate::collectives::Open,
     seat_number: Option<usize>,
 }
 
@@ -29,8 +30,8 @@ impl Thread {
         let seat_number = session.take_seat();
         let seat = seat_number.and_then(|number| session.segment.seat(number)).inspect(|seat| seat.set_tid(tid));
         let outlet = Outlet::new(session, seat_number, tid);
-        let (stack, calls, rocm) = Default::default();
-        Self { session, outlet, stack, seat, calls, rocm, seat_number }
+        let (stack, calls, rocm, collectives) = Default::default();
+        Self { session, outlet, stack, seat, calls, rocm, collectives, seat_number }
     }
 
     /// Moves on to the session of a gputap that has attached since, if there is one.

@@ -102,6 +102,12 @@ records! {
     /// Samples of the program counter. `object` is the key of a code object. `offset` is in the `function`, which is a
     /// name, or with none in the object. `stall` is a name.
     Samples { object: u64, function: u64, offset: u64, stall: u64, time: u64, dispatch: u64, count: u32, device: u32, }
+    /// A call of NCCL or RCCL that begins at the tick `time`, or with [`MEMBERSHIP`] a communicator that was joined,
+    /// where `peer` is the key of a split. A communicator of 0 is unknown.
+    Collective {
+        name: u64, time: u64, communicator: u64, parent: u64, sequence: u64, bytes: u64,
+        peer: u32, member: u32, size: u32, step: u32, flags: u64,
+    }
     /// Something that the user should be told. `text` is a name. It is why `lost` things are missing, if any are.
     Notice { text: u64, lost: u64, }
     /// Stands for records that the vendor's library dropped. It is only ever counted, in the drop counters.
@@ -127,7 +133,18 @@ pub const LAUNCH: u32 = 2;
 pub const MANY: u32 = 4;
 /// A [`Call`] that only stands for the moment of a launch, and is no row.
 pub const UNLISTED: u32 = 64;
+/// A [`Call`] that launched a kernel for its thread's last [`Collective`]s.
+pub const OF_COLLECTIVES: u32 = 128;
 
+/// A [`Collective`] that shares no kernel with those before it. One can be [`PAUSED`] too.
+pub const FIRST: u16 = 1;
+/// One that is captured into a graph, and does not run now.
+pub const CAPTURED: u16 = 2;
+/// One that is no operation.
+pub const MEMBERSHIP: u16 = 4;
+
+/// In a field of 64 bits that can be 0: it is unknown.
+pub const UNKNOWN: u64 = u64::MAX;
 /// In a field of 32 bits: there is none, or it is unknown.
 pub const NONE: u32 = u32::MAX;
 

@@ -27,9 +27,11 @@ const CLOSED: usize = 1;
 const RESUMED: usize = 2;
 const LEAVE: usize = 3;
 const LEND: usize = 4;
+const FLUSHES_ASKED: usize = 5;
 const EXITED: usize = LINE;
 const SEATS_USED: usize = LINE + 1;
 const HOLD: usize = LINE + 2;
+const FLUSHES_DONE: usize = LINE + 3;
 const CONTROLS: usize = 2 * LINE;
 const CONTROL_WORDS: usize = 3 * LINE;
 const FIRST_SEAT: usize = CONTROLS + (LANES + 1) * CONTROL_WORDS;
@@ -208,6 +210,26 @@ impl Segment {
     /// Whether that answer is still to come.
     pub fn is_changing_hold(&self) -> bool {
         self.words[HOLD].load(Relaxed) == if self.must_lend() { Hold::Held } else { Hold::Lent } as u64
+    }
+
+    /// Asks for all that the vendor's library holds, even work that has not ended.
+    pub fn ask_for_flush(&self) {
+        self.words[FLUSHES_ASKED].fetch_add(1, Relaxed);
+    }
+
+    /// Runs `flush` if that has been asked for, and answers.
+    pub fn flush_if_asked(&self, flush: impl FnOnce()) {
+        let asked = self.words[FLUSHES_ASKED].load(Relaxed);
+        if asked != self.words[FLUSHES_DONE].load(Relaxed) {
+            flush();
+            self.words[FLUSHES_DONE].store(asked, Release);
+        }
+    }
+
+    /// Whether the last such request has been answered. `None` where the interceptor has no library that can.
+    pub fn has_flushed(&self) -> Option<bool> {
+        let is_held = self.words[HOLD].load(Relaxed) == Hold::Held as u64;
+        is_held.then(|| self.words[FLUSHES_DONE].load(Acquire) == self.words[FLUSHES_ASKED].load(Relaxed))
     }
 
     /// How many of the calls that resume the capture stand. With none, it is paused.

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use opentelemetry_proto::tonic::collector::logs::v1::logs_service_client::LogsServiceClient;
+use opentelemetry_proto::tonic::collector::logs::v1::{ExportLogsServiceRequest, ExportLogsServiceResponse};
 use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_client::MetricsServiceClient;
 use opentelemetry_proto::tonic::collector::metrics::v1::{ExportMetricsServiceRequest, ExportMetricsServiceResponse};
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_client::TraceServiceClient;
@@ -25,30 +27,30 @@ const USER_AGENT: &str = concat!("gputap/", env!("CARGO_PKG_VERSION"));
 pub(super) enum Request {
     Metrics(ExportMetricsServiceRequest),
     Traces(ExportTraceServiceRequest),
+    Logs(ExportLogsServiceRequest),
 }
 
-/// The receiver has taken the request, less this many data points or spans, and says this about it.
+/// The receiver has taken the request, less this many data points, spans or log records, and says this about it.
 #[derive(Default)]
 pub(super) struct Accepted {
     pub(super) rejected: i64,
     pub(super) message: String,
 }
 
-impl From<ExportMetricsServiceResponse> for Accepted {
-    fn from(reply: ExportMetricsServiceResponse) -> Self {
-        reply.partial_success.map_or_else(Self::default, |part| Self {
-            rejected: part.rejected_data_points,
-            message: part.error_message,
-        })
-    }
+macro_rules! replies {
+    ($($reply:ident.$rejected:ident),*) => {$(
+        impl From<$reply> for Accepted {
+            fn from(reply: $reply) -> Self {
+                let part = reply.partial_success.unwrap_or_default();
+                Self { rejected: part.$rejected, message: part.error_message }
+            }
+        }
+    )*};
 }
-
-impl From<ExportTraceServiceResponse> for Accepted {
-    fn from(reply: ExportTraceServiceResponse) -> Self {
-        reply
-            .partial_success
-            .map_or_else(Self::default, |part| Self { rejected: part.rejected_spans, message: part.error_message })
-    }
+replies! {
+    ExportMetricsServiceResponse.rejected_data_points,
+    ExportTraceServiceResponse.rejected_spans,
+    ExportLogsServiceResponse.rejected_log_records
 }
 
 pub(super) struct Failure {
@@ -148,6 +150,7 @@ impl Client {
             (Self::Http(client), Request::Traces(body)) => {
                 post::<ExportTraceServiceResponse>(client, target, body).await
             }
+            (Self::Http(client), Request::Logs(body)) => post::<ExportLogsServiceResponse>(client, target, body).await,
             (Self::Grpc(channel), _) => {
                 let reply = tokio::time::timeout(target.timeout, call(channel, target, request)).await;
                 Ok(reply.unwrap_or_else(|_| Err(Status::deadline_exceeded("it did not answer")))?)
@@ -173,6 +176,7 @@ async fn call(channel: &Channel, target: &Target, request: &Request) -> Result<A
     Ok(match request {
         Request::Metrics(body) => export!(MetricsServiceClient, body),
         Request::Traces(body) => export!(TraceServiceClient, body),
+        Request::Logs(body) => export!(LogsServiceClient, body),
     })
 }
 

@@ -1,8 +1,9 @@
-//! The `otlp` sink: cumulative metrics and traces, over HTTP or gRPC. Requests go out in tasks of their own, so a
+//! The `otlp` sink: cumulative metrics, traces and logs, over HTTP or gRPC. Requests go out in tasks of their own, so a
 //! receiver that is slow or away never keeps the sink from counting.
 
 mod client;
 mod courier;
+mod logs;
 mod metrics;
 mod receipts;
 mod resource;
@@ -18,6 +19,7 @@ use gputap_config::Options;
 use gputap_core::{Batch, Receipt, Run, Sink};
 
 use courier::Courier;
+use logs::Logs;
 use metrics::Metrics;
 use resource::Resources;
 use settings::Settings;
@@ -37,6 +39,7 @@ pub fn otlp(options: &Options, run: &Run) -> Result<Box<dyn Sink>> {
         exit_timeout,
         metrics: None,
         traces: None,
+        logs: None,
         flushed: None,
     }))
 }
@@ -48,6 +51,7 @@ struct OtlpSink {
     exit_timeout: Duration,
     metrics: Option<Metrics>,
     traces: Option<Traces>,
+    logs: Option<Logs>,
     /// Once there has been a flush, whether it succeeded.
     flushed: Option<bool>,
 }
@@ -55,11 +59,12 @@ struct OtlpSink {
 #[async_trait]
 impl Sink for OtlpSink {
     async fn open(&mut self) -> Result<()> {
-        let Settings { metrics, traces, retry_for, interval, kernel_spans, attributes, .. } = &mut self.settings;
+        let Settings { metrics, traces, logs, retry_for, interval, kernel_spans, attributes, .. } = &mut self.settings;
         let resources = Resources { run: self.run.clone(), given: attributes.clone() };
         let courier = |target| Courier::new(target, *retry_for, self.run.lag().is_none());
         self.metrics =
             metrics.take().map(courier).transpose()?.map(|courier| Metrics::new(courier, resources.clone(), *interval));
+        self.logs = logs.take().map(courier).transpose()?.map(|courier| Logs::new(courier, resources.clone()));
         self.traces =
             traces.take().map(courier).transpose()?.map(|courier| Traces::new(courier, resources, *kernel_spans));
         Ok(())
@@ -67,6 +72,7 @@ impl Sink for OtlpSink {
 
     /// A row that goes into both signals shares the fate of its span, since the metrics catch up.
     async fn write(&mut self, batch: Batch, mut receipt: Receipt) -> Result<()> {
+        self.logs.iter_mut().for_each(|logs| logs.add(&batch, &mut receipt));
         let spans = OptionFuture::from(self.traces.as_mut().map(|traces| traces.add(&batch, &mut receipt))).await;
         if let Some(metrics) = &mut self.metrics {
             let counted = metrics.add(&batch).saturating_sub(spans.unwrap_or(0));
@@ -80,7 +86,11 @@ impl Sink for OtlpSink {
 
     async fn tick(&mut self) -> Result<()> {
         let traces = OptionFuture::from(self.traces.as_mut().map(Traces::tick)).await;
-        self.metrics.as_mut().map_or(Ok(()), Metrics::tick).and(traces.unwrap_or(Ok(())))
+        self.metrics
+            .as_mut()
+            .map_or(Ok(()), Metrics::tick)
+            .and(traces.unwrap_or(Ok(())))
+            .and(self.logs.as_mut().map_or(Ok(()), Logs::tick))
     }
 
     /// A receiver that failed at the first flush is not waited for again.
@@ -89,9 +99,10 @@ impl Sink for OtlpSink {
         if self.flushed != Some(false) {
             let metrics =
                 OptionFuture::from(self.metrics.as_mut().map(|metrics| metrics.flush(self.flushed.is_some())));
-            let both = futures::future::join(metrics, OptionFuture::from(self.traces.as_mut().map(Traces::flush)));
-            outcome = match tokio::time::timeout(self.exit_timeout, both).await {
-                Ok((metrics, traces)) => metrics.into_iter().chain(traces).collect(),
+            let traces = OptionFuture::from(self.traces.as_mut().map(Traces::flush));
+            let all = futures::future::join3(metrics, traces, OptionFuture::from(self.logs.as_mut().map(Logs::flush)));
+            outcome = match tokio::time::timeout(self.exit_timeout, all).await {
+                Ok((metrics, traces, logs)) => metrics.into_iter().chain(traces).chain(logs).collect(),
                 Err(_) => Err(anyhow!("the receiver did not take the last requests within exit_timeout")),
             };
             self.flushed = Some(outcome.is_ok());

@@ -41,6 +41,7 @@ struct Config {
     interval: Option<Period>,
     metrics: Option<bool>,
     traces: Option<bool>,
+    logs: Option<bool>,
     kernel_spans: bool,
     attributes: BTreeMap<String, String>,
 }
@@ -60,6 +61,7 @@ pub(super) struct Target {
 pub(super) struct Settings {
     pub(super) metrics: Option<Target>,
     pub(super) traces: Option<Target>,
+    pub(super) logs: Option<Target>,
     pub(super) retry_for: Duration,
     pub(super) exit_timeout: Duration,
     pub(super) interval: Duration,
@@ -96,6 +98,7 @@ impl Settings {
             wanted.unwrap_or(by_default).then(|| Signal { signal, config: &config, options }.target()).transpose()
         };
         let (metrics, traces) = (target("METRICS", config.metrics)?, target("TRACES", config.traces)?);
+        let logs = target("LOGS", config.logs)?;
 
         let listed = "OTEL_RESOURCE_ATTRIBUTES";
         let mut attributes: BTreeMap<_, _> =
@@ -107,6 +110,7 @@ impl Settings {
         Ok(Self {
             metrics,
             traces,
+            logs,
             retry_for: config.retry_for.map_or(Duration::from_secs(60), |period| period.0),
             exit_timeout: config.exit_timeout.map_or(Duration::from_secs(5), |period| period.0),
             interval: config.interval.map_or(interval, |period| Ok(period.0))?,
@@ -194,7 +198,8 @@ impl Signal<'_> {
         };
         if protocol == Protocol::Http && !is_whole {
             // People paste the URL of one signal.
-            let base = url.path().trim_end_matches('/').trim_end_matches("/v1/metrics").trim_end_matches("/v1/traces");
+            let base =
+                ["/", "/v1/metrics", "/v1/traces", "/v1/logs"].into_iter().fold(url.path(), str::trim_end_matches);
             url.set_path(&format!("{base}/v1/{}", self.signal.to_lowercase()));
         }
         Ok(url)

@@ -103,8 +103,8 @@ impl Stored {
         self.overlay.clone()
     }
 
-    /// The jobs, the one whose last run began latest first.
-    pub async fn jobs(&self) -> Result<Vec<String>> {
+    /// The jobs, the one whose last run began latest first. If `wanted` is there, it is among them.
+    pub async fn jobs(&self, wanted: Option<&str>) -> Result<Vec<String>> {
         let mut runs = BTreeSet::new();
         // Nearly every run has one of these, and they have few files.
         for tables in [&[Table::Processes, Table::Devices, Table::Steps][..], Table::ALL] {
@@ -116,7 +116,7 @@ impl Stored {
                     runs.extend(job.map(|job| (began, file.last_modified, job)));
                 }
             }
-            if !runs.is_empty() {
+            if runs.iter().any(|run| wanted.is_none_or(|job| job == run.2)) {
                 break;
             }
         }

@@ -12,6 +12,10 @@
 enum { LAUNCH, GRAPH, COPY, ALLOCATE, FREE, SYNCHRONIZE };
 const char* const HIP_FUNCTIONS[] = {"hipLaunchKernel", "hipGraphLaunch", "hipMemcpyAsync", "hipMalloc", "hipFree", "hipDeviceSynchronize", NULL};
 
+const char* const RCCL_FUNCTIONS[] = {"ncclAllReduce", "ncclSend", "ncclRecv", "ncclGroupStart", "ncclGroupEnd",
+                                      "ncclCommInitRankConfig", "ncclCommSplit", NULL};
+
+const char* standin_node = "node";
 uint64_t standin_entry, standin_tensor_percent, last_object;
 uint32_t standin_correlation = 1;
 _Thread_local uint32_t standin_stream = 7;
@@ -90,11 +94,14 @@ static void dispatch(const char* name) {
 
 void standin_launch(const char* name, enum standin_manner manner) {
   if (manner == UNANNOUNCED) return dispatch(name);
-  ON_STREAM CALL(HIP, LAUNCH, NULL) dispatch(name);
+  ON_STREAM CALL(HIP, LAUNCH, NULL) {
+    if (manner == STUCK) ask_for_stamp(11, id);
+    else dispatch(name);
+  }
 }
 
 void standin_launch_graph(int kernels) {
-  ON_STREAM CALL(HIP, GRAPH, NULL) while (kernels--) dispatch("node");
+  ON_STREAM CALL(HIP, GRAPH, NULL) while (kernels--) dispatch(standin_node);
 }
 
 void standin_copy(uint64_t bytes) {
@@ -114,6 +121,23 @@ void standin_call(const char* runtime, const char* driver) {
   else if (strstr(driver, "Profiler")) CALL(CONTROL, !strcmp(driver, "cuProfilerStart"), marker) continue;
   else CALL(HIP, SYNCHRONIZE, NULL) wait_for_the_gpu();
 }
+
+// The arguments are at the offsets of AMD's header. A communicator is an address, which differs from rank to rank.
+static uint64_t rccl_call, communicator, made;
+static void report_rccl(const char* function, uint64_t number, uint32_t phase) {
+  enum { BYTE = 0, FLOAT = 7 };
+  uint64_t rank = standin_variable("RANK"), operation = 0, data[24] = {sizeof data};
+  while (strcmp(RCCL_FUNCTIONS[operation], function)) operation++;
+  if (operation == 0) data[3] = number, data[4] = BYTE, data[5] = communicator;
+  if (operation == 1 || operation == 2) data[2] = 16, data[3] = FLOAT | number << 32, data[4] = communicator;
+  if (operation == 5) data[1] = (uintptr_t)&made, data[2] = standin_variable("WORLD_SIZE") | number << 32, data[18] = rank << 32;
+  if (operation == 6) data[1] = communicator, data[2] = number | rank << 32, data[3] = (uintptr_t)&made;
+  if (operation >= 5 && phase == 2) communicator = made = (uintptr_t)malloc(8) + 8 * rank;
+  report(RCCL, operation, phase, rccl_call, data);
+}
+
+void standin_enter_nccl(const char* function, uint64_t number) { rccl_call = fresh_id(), report_rccl(function, number, 1); }
+void standin_leave_nccl(const char* function, uint64_t number) { report_rccl(function, number, 2); }
 
 static uint64_t roctx(uint32_t operation, uint64_t argument) {
   uint64_t marker[4] = {32, argument};

@@ -112,7 +112,8 @@ int rocprofiler_configure_external_correlation_id_request_service(uint64_t conte
 }
 
 int rocprofiler_query_callback_tracing_kind_operation_name(uint32_t kind, int operation, const char** name, uint64_t* size) {
-  *name = kind == HIP ? HIP_FUNCTIONS[operation] : operation ? NULL : kind == RCCL ? "ncclAllReduce" : "hsa_signal_store_screlease";
+  *name = kind == HIP ? HIP_FUNCTIONS[operation] : kind == RCCL ? RCCL_FUNCTIONS[operation]
+        : operation ? NULL : "hsa_signal_store_screlease";
   return *name ? 0 : NOT_FOUND;
 }
 

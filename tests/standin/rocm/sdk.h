@@ -31,7 +31,7 @@ struct work {
 
 // Whether the last of the tool's contexts is started, which stands for all but that of code objects.
 extern bool configuring, active, is_counting, is_visited;
-extern const char* const HIP_FUNCTIONS[];
+extern const char* const HIP_FUNCTIONS[], *const RCCL_FUNCTIONS[];
 uint64_t now(void);
 void start_sdk(void);
 // Reports one phase of an operation, if the tool follows it.

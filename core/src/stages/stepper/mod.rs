@@ -184,6 +184,11 @@ impl Stepper {
 
 impl Stage for Stepper {
     fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
+        if batch.table() == Table::Hangs {
+            // The job may be killed at any moment now.
+            out.pass(batch);
+            return Ok(());
+        }
         let waits = (is_numbered(batch.table()) || batch.table() == Table::Processes) && self.learn(&batch);
         self.held_bytes += batch.bytes();
         self.held.push_back((waits.then(|| Instant::now() + patience(&batch, self.lag.unwrap_or_default())), batch));

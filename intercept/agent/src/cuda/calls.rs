@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use gputap_ring::record::{Api, Call, Kind, LAUNCH};
 
 use super::abi::{CallbackData, DRIVER_API, ENTER, RESOURCE, SUCCESS};
+use crate::collectives::CAPTURES;
 use crate::name::Name;
 use crate::thread::{self, Thread};
 
@@ -128,21 +129,26 @@ unsafe fn exit(thread: &mut Thread, domain: u32, id: u32, data: &CallbackData) {
         }
     }
     let (_, name, role) = calls.last;
+    // SAFETY: every function that has a role returns a 32-bit status.
+    let has_succeeded = || unsafe { data.result.as_ref() }.is_none_or(|&result| result == SUCCESS);
     match role {
         Role::ProfilerStart => thread.steer(true, b"cudaProfilerStart"),
         Role::ProfilerStop => thread.steer(false, b"cudaProfilerStop"),
+        Role::BeginCapture if domain == DRIVER_API && has_succeeded() => _ = CAPTURES.fetch_add(1, Relaxed),
+        // A capture that has failed ends all the same.
+        Role::EndCapture if domain == DRIVER_API => _ = CAPTURES.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1)),
         _ => {}
     }
     if is_inner || super::MUST_FINALIZE.load(Relaxed) || (role != Role::Launch && !thread.session.settings.api) {
         return;
     }
-    // SAFETY: every launch function returns a 32-bit status.
-    let launched = role == Role::Launch && unsafe { data.result.as_ref() }.is_none_or(|&result| result == SUCCESS);
+    let launched = role == Role::Launch && has_succeeded();
     if launched && super::EXITED.load(Relaxed) {
         thread.outlet.count_dropped(Kind::VendorDrop, 1);
     }
     let api = if domain == DRIVER_API { Api::CudaDriver } else { Api::CudaRuntime };
-    let flags = api.flags() | if launched { LAUNCH } else { 0 } | u32::from(paused);
+    let flags =
+        api.flags() | if launched { LAUNCH | thread.collectives.flags(name.bytes) } else { 0 } | u32::from(paused);
     let (marker, correlation) = (thread.stack.innermost(), unwrap_correlation(correlation));
     let call = Call { name: name.id, start, end, correlation, marker: marker.id, step, flags };
     thread.outlet.emit(&call, &[name, marker]);

@@ -252,6 +252,7 @@ impl Tracer {
                 if buffers::over_limit() {
                     (self.cupti.flush)(FLUSH_FORCED);
                 }
+                segment.flush_if_asked(|| _ = (self.cupti.flush)(FLUSH_FORCED));
             }
         }
         self.stop(if segment.is_closed() { Duration::ZERO } else { LAST_WORK });

@@ -1,6 +1,6 @@
 //! NVTX's injection interface.
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 
 pub(crate) type GetExportTable = unsafe extern "C" fn(id: u32) -> *const ExportTable;
 /// An array of the places where the client keeps its function pointers.
@@ -38,6 +38,57 @@ crate::abi::mirror! {
     const CREATE_DOMAIN_A = 12 as "NVTX_CBID_CORE2_DomainCreateA";
     const CREATE_DOMAIN_W = 13 as "NVTX_CBID_CORE2_DomainCreateW";
 
+    const PAYLOADS = 2 as "NVTX_EXT_PAYLOAD_MODULEID";
+    const EXTENDED = 0xdfbd_0009 as "(uint32_t)NVTX_PAYLOAD_TYPE_EXT";
+    const REGISTER_SCHEMA = 0 as "NVTX3EXT_CBID_nvtxPayloadSchemaRegister";
+    const PUSH_PAYLOAD = 3 as "NVTX3EXT_CBID_nvtxRangePushPayload";
+    const POP_PAYLOAD = 4 as "NVTX3EXT_CBID_nvtxRangePopPayload";
+    const INT = 5 as "NVTX_PAYLOAD_ENTRY_TYPE_INT";
+    const UINT64 = 18 as "NVTX_PAYLOAD_ENTRY_TYPE_UINT64";
+    const SIZE = 22 as "NVTX_PAYLOAD_ENTRY_TYPE_SIZE";
+    const HAS_ENTRIES = 16 as "NVTX_PAYLOAD_SCHEMA_ATTR_ENTRIES";
+    const HAS_COUNT = 32 as "NVTX_PAYLOAD_SCHEMA_ATTR_NUM_ENTRIES";
+    const HAS_ID = 256 as "NVTX_PAYLOAD_SCHEMA_ATTR_SCHEMA_ID";
+
+    struct Module as "nvtxExtModuleInfo_t" {
+        _version_and_size: [u16; 2],
+        id: u16 as "moduleId",
+        compatibility: u16 as "compatId",
+        count: usize as "segmentsCount",
+        segments: *const Slots as "segments",
+    }
+
+    struct Slots as "nvtxExtModuleSegment_t" {
+        _id: usize,
+        count: usize as "slotCount",
+        slots: *mut *const c_void as "functionSlots",
+    }
+
+    struct Schema as "nvtxPayloadSchemaAttr_t" {
+        mask: u64 as "fieldMask",
+        _name_type_and_flags: [u64; 3],
+        entries: *const Entry as "entries",
+        count: usize as "numEntries",
+        _size_and_alignment: [usize; 2],
+        id: u64 as "schemaId",
+    }
+
+    struct Entry as "nvtxPayloadSchemaEntry_t" {
+        flags: u64 as "flags",
+        kind: u64 as "type",
+        name: *const c_char as "name",
+        _description_and_detail: [u64; 2],
+        offset: u64 as "offset",
+        _semantics: usize,
+        _last: usize as "reserved",
+    }
+
+    struct Payload as "nvtxPayloadData_t" {
+        schema: u64 as "schemaId",
+        size: usize as "size",
+        bytes: *const c_void as "payload",
+    }
+
     struct ExportTable as "NvtxExportTableCallbacks" {
         _size: usize,
         get_function_table: Option<unsafe extern "C" fn(u32, *mut FunctionTable, *mut u32) -> i32> as "GetModuleFunctionTable",
@@ -46,7 +97,10 @@ crate::abi::mirror! {
     struct Attributes as "nvtxEventAttributes_t" {
         _version: u16,
         size: u16 as "size",
-        _category_color_payload: [u32; 7],
+        _category_and_color: [u32; 3],
+        payload_type: u32 as "payloadType",
+        payloads: u32 as "reserved0",
+        payload: *const Payload as "payload",
         message_type: u32 as "messageType",
         message: *const c_void as "message",
     }

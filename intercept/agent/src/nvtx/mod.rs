@@ -1,6 +1,7 @@
 //! NVTX, served by us and not by CUPTI, which would keep every distinct name for good. It needs no GPU.
 
 pub(crate) mod abi;
+mod payloads;
 
 use std::ffi::{c_char, c_void};
 
@@ -25,6 +26,14 @@ trait Message: Copy {
     /// # Safety
     /// The pointer is null, or valid as NVTX's API demands.
     unsafe fn with_name<T>(self, body: impl FnOnce(Name<'_>) -> T) -> T;
+
+    /// Its first extended payload, or null.
+    ///
+    /// # Safety
+    /// Likewise.
+    unsafe fn payload(self) -> *const Payload {
+        std::ptr::null()
+    }
 }
 
 impl Message for Narrow {
@@ -46,6 +55,14 @@ impl Message for Wide {
 }
 
 impl Message for Extended {
+    unsafe fn payload(self) -> *const Payload {
+        // SAFETY: the caller's promise. The rest is read only where the struct says that it is long enough.
+        let is_whole = !self.is_null() && usize::from(unsafe { (*self).size }) >= size_of::<Attributes>();
+        // SAFETY: likewise.
+        let whole = is_whole.then(|| unsafe { *self });
+        whole.filter(|it| it.payload_type == EXTENDED && it.payloads > 0).map_or(std::ptr::null(), |it| it.payload)
+    }
+
     #[inline]
     unsafe fn with_name<T>(self, body: impl FnOnce(Name<'_>) -> T) -> T {
         // SAFETY: the caller's promise. The message is read only where the struct says that it is long enough,
@@ -96,12 +113,42 @@ macro_rules! events {
 events! {
     domain_mark, mark -> () = mark(Some(Kind::Range)) else ();
     domain_start, start -> u64 = start_span(Some(Kind::SpanStart)) else 0;
-    domain_push, push -> i32 = push(Some(Kind::Range)) else NOT_TRACKED;
+}
+
+unsafe extern "C" fn domain_push<M: Message>(domain: Handle, message: M) -> i32 {
+    let push = |thread: &mut thread::Thread, within, name: Name<'_>| {
+        if payloads::is_nccl(domain) {
+            // SAFETY: NVTX's contract.
+            thread.enter_library(name, unsafe { payloads::arguments(message.payload()) });
+        }
+        thread.push(within, name)
+    };
+    // SAFETY: NVTX's contract.
+    unsafe { event(Some(Kind::Range), domain, message, push) }.unwrap_or(NOT_TRACKED)
+}
+
+unsafe extern "C" fn push<M: Message>(message: M) -> i32 {
+    // SAFETY: NVTX's contract.
+    unsafe { domain_push(None, message) }
+}
+
+/// # Safety
+/// `payload` is null, or what the job passed to NVTX.
+#[inline]
+unsafe fn pop_with(domain: Handle, payload: *const Payload) -> i32 {
+    let level = thread::with(None, |thread| {
+        if payloads::is_nccl(domain) {
+            // SAFETY: the caller's promise.
+            thread.leave_library(unsafe { payloads::arguments(payload) });
+        }
+        thread.pop(domain.copied().unwrap_or_default())
+    });
+    level.map_or(NOT_TRACKED, |level| level.unwrap_or(NOTHING_TO_POP))
 }
 
 extern "C" fn domain_pop(domain: Handle) -> i32 {
-    let level = thread::with(None, |thread| thread.pop(domain.copied().unwrap_or_default()));
-    level.map_or(NOT_TRACKED, |level| level.unwrap_or(NOTHING_TO_POP))
+    // SAFETY: there is no payload.
+    unsafe { pop_with(domain, std::ptr::null()) }
 }
 
 extern "C" fn pop() -> i32 {

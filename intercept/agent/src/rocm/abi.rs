@@ -124,6 +124,44 @@ crate::abi::mirror! {
         phase: u32 as "phase",
         payload: *const c_void as "payload",
     }
+    struct RcclAllReduce as "rocprofiler_callback_tracing_rccl_api_data_t" {
+        _size_and_buffers: [u64; 3],
+        count: u64 as "args.ncclAllReduce.count",
+        kind: u32 as "args.ncclAllReduce.datatype",
+        communicator: u64 as "args.ncclAllReduce.comm",
+    }
+    struct RcclReduce as "rocprofiler_callback_tracing_rccl_api_data_t" {
+        _size_and_buffers: [u64; 3],
+        count: u64 as "args.ncclReduce.count",
+        kind: u32 as "args.ncclReduce.datatype",
+        _operation_and_root: [u32; 2],
+        communicator: u64 as "args.ncclReduce.comm",
+    }
+    struct RcclUneven as "rocprofiler_callback_tracing_rccl_api_data_t" {
+        _size_buffers_and_type: [u64; 8],
+        communicator: u64 as "args.ncclAllToAllv.comm",
+    }
+    struct RcclSend as "rocprofiler_callback_tracing_rccl_api_data_t" {
+        _size_and_buffer: [u64; 2],
+        count: u64 as "args.ncclSend.count",
+        kind: u32 as "args.ncclSend.datatype",
+        peer: i32 as "args.ncclSend.peer",
+        communicator: u64 as "args.ncclSend.comm",
+    }
+    struct RcclInit as "rocprofiler_callback_tracing_rccl_api_data_t" {
+        _size: u64,
+        made: *const u64 as "args.ncclCommInitRank.newcomm",
+        members: i32 as "args.ncclCommInitRank.nranks",
+        unique: [u32; 32] as "args.ncclCommInitRank.commId",
+        member: i32 as "args.ncclCommInitRank.myrank",
+    }
+    struct RcclSplit as "rocprofiler_callback_tracing_rccl_api_data_t" {
+        _size: u64,
+        parent: u64 as "args.ncclCommSplit.comm",
+        color: i32 as "args.ncclCommSplit.color",
+        key: i32 as "args.ncclCommSplit.key",
+        made: *const u64 as "args.ncclCommSplit.newcomm",
+    }
     struct Marker as "rocprofiler_callback_tracing_marker_api_data_t" {
         size: u64 as "size",
         argument: u64 as "args.roctxRangeStop.id",

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gputap_ring::record::{Api, Call, Kind, LAUNCH, MANY, UNLISTED};
 
-use super::Tool;
 use super::abi::*;
+use super::{Tool, rccl};
 use crate::name::Name;
 use crate::thread::{self, Thread};
 
@@ -102,6 +102,18 @@ fn write(thread: &mut Thread, call: &Entered, name: Name<'_>, flags: u32) {
 extern "C" fn on_call(event: Event, _: *mut u64, _: usize) {
     let Some(tool) = crate::guard(super::tool_in_use) else { return };
     thread::with((event.phase == EXIT).then_some(Kind::Call), |thread| {
+        let (_, api, names) = tool.functions.iter().find(|known| known.0 == event.kind)?;
+        let name = *names.get(event.operation as usize)?;
+        // SAFETY: the SDK's contract.
+        unsafe {
+            match (event.kind, event.phase) {
+                (RCCL, ENTER) => {
+                    thread.enter_library(name, rccl::arguments(name.bytes, event.payload).unwrap_or_default())
+                }
+                (RCCL, _) => thread.leave_library(rccl::made(name.bytes, event.payload).unwrap_or_default()),
+                _ => {}
+            }
+        }
         if event.phase == ENTER {
             let call = entered(thread, event.correlation, (event.kind == HIP).then_some(0));
             push(&mut thread.rocm.entered, call);
@@ -109,14 +121,14 @@ extern "C" fn on_call(event: Event, _: *mut u64, _: usize) {
         }
         let depth = thread.rocm.entered.iter().rposition(|call| call.correlation == event.correlation)?;
         let call = thread.rocm.entered.drain(depth..).next()?;
-        let (_, api, names) = tool.functions.iter().find(|known| known.0 == event.kind)?;
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
         if event.kind == RCCL && !tool.settings.counters.is_empty() && !HAS_WARNED.swap(true, Relaxed) {
             thread.outlet.notice("with --pmc, AMD's GPUs run all kernels one at a time, and collectives can then hang");
         }
         let work = call.work.unwrap_or(0);
-        let flags = api.flags() | if work > 0 { LAUNCH } else { 0 } | if work > 1 { MANY } else { 0 };
-        write(thread, &call, *names.get(event.operation as usize)?, flags);
+        let launch = if work > 0 { LAUNCH | thread.collectives.flags(name.bytes) } else { 0 };
+        let flags = api.flags() | launch | if work > 1 { MANY } else { 0 };
+        write(thread, &call, name, flags);
         Some(())
     });
 }

@@ -8,6 +8,7 @@ mod delivery;
 mod gpus;
 mod library;
 mod markers;
+mod rccl;
 mod sampler;
 mod thread_trace;
 mod tool;

@@ -12,6 +12,7 @@ use gputap_ring::record::{self, Kind, Record};
 use gputap_ring::{Item, Segment, Settings, Ticks};
 
 use super::clock::Clock;
+use super::collectives::{self, Collectives};
 use super::counters::{Counters, Whole};
 use super::gpus::Gpus;
 use super::join::{Launch, Launches};
@@ -19,6 +20,7 @@ use super::names::Names;
 use super::pauses::{Outside, Switch};
 use super::rows;
 use super::spans::{Spans, Started};
+use super::watchdog::Watchdog;
 
 /// Work can be delivered before the call that launched it has returned. It waits this long for its launch.
 const ORPHAN_PATIENCE: Duration = Duration::from_millis(500);
@@ -102,6 +104,10 @@ pub(super) struct Decoder {
     pub(super) gpus: Gpus,
     /// The job's own pauses, for the records that the interceptor cannot stamp.
     pub(super) inside: Switch,
+    pub(super) watchdog: Watchdog,
+    /// `None` where they are not recorded.
+    pub(super) collectives: Option<Collectives>,
+    has_kernels: bool,
     serial: u64,
     /// Each with `waited` as it was when it came.
     orphans: VecDeque<(Duration, Orphan)>,
@@ -114,12 +120,15 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    pub(super) fn new(origin: Origin, serial: u64, paused: bool) -> Self {
+    pub(super) fn new(origin: Origin, serial: u64, settings: &Settings) -> Self {
         Self {
             origin: Arc::new(origin),
             unjoined: 0,
             gpus: Gpus::default(),
-            inside: Switch::new(paused),
+            inside: Switch::new(settings.starts_paused),
+            watchdog: Watchdog::default(),
+            collectives: settings.markers.then(Collectives::default),
+            has_kernels: settings.kernels,
             serial,
             orphans: VecDeque::new(),
             waited: Duration::ZERO,
@@ -134,7 +143,7 @@ impl Decoder {
         if paused { intake.filtered(R::TABLE) } else { intake.push(&self.origin, row) }
     }
 
-    fn was_paused(&self, time_ns: i64, shared: &Shared) -> bool {
+    pub(super) fn was_paused(&self, time_ns: i64, shared: &Shared) -> bool {
         self.inside.paused_at(time_ns) || shared.outside.paused_at(time_ns)
     }
 
@@ -182,6 +191,16 @@ impl Decoder {
             }
             Record::SpanEnd(end) => write_spans(spans.end((self.serial, end.id), end.end), shared, intake),
             Record::Call(call) => self.call(&call, tid, shared, intake),
+            Record::Collective(it) if it.flags as u16 & record::MEMBERSHIP != 0 => {
+                intake.push(&self.origin, &collectives::membership(&it));
+            }
+            Record::Collective(it) => {
+                let row = collectives::operation(&it, &names.get(it.name), clock.unix_ns(it.time), tid);
+                let (flags, paused) = (it.flags as u16, shared.is_paused(it.flags as u16, row.start_ns));
+                self.collectives
+                    .iter_mut()
+                    .for_each(|all| all.call((row.clone(), paused), flags, self.has_kernels, tid));
+            }
             Record::Kernel(kernel) => self.work(Work::Kernel(kernel, names.symbol(kernel.name)), true, shared, intake),
             Record::Transfer(transfer) => self.work(Work::Transfer(transfer), true, shared, intake),
             Record::Allocation(allocation) => {
@@ -237,6 +256,10 @@ impl Decoder {
             let has_many = call.flags & record::MANY != 0;
             let launch = Launch { marker: marker.clone(), start_ns, tid, step: call.step, paused, has_many };
             shared.launches.add((self.serial, call.correlation), launch);
+            self.watchdog.launched(start_ns);
+            if let Some(all) = self.collectives.as_mut().filter(|_| call.flags & record::OF_COLLECTIVES != 0) {
+                all.launch(tid, call.correlation);
+            }
         }
         // RCCL's calls stand where NCCL has ranges.
         if (shared.keeps_calls || record::Api::Rccl.is_in(call.flags)) && call.flags & record::UNLISTED == 0 {
@@ -273,7 +296,10 @@ impl Decoder {
         match work {
             Work::Kernel(kernel, names) => {
                 shared.paused_kernels += u64::from(paused);
+                let is_replayed = kernel.graph != 0 || launch.as_ref().is_some_and(|launch| launch.has_many);
                 let row = rows::kernel(&kernel, names, launch);
+                self.watchdog.kernel(&row);
+                self.collectives.iter_mut().for_each(|all| all.kernel(&row, is_replayed, paused));
                 row.duration_ns.into_iter().for_each(|duration_ns| shared.note_end(row.start_ns + duration_ns));
                 self.push(&row, paused, intake);
                 if kernel.token != 0 {
@@ -281,7 +307,11 @@ impl Decoder {
                     self.write_counters(whole, shared, intake);
                 }
             }
-            Work::Transfer(transfer) => self.push(&rows::transfer(&transfer, launch), paused, intake),
+            Work::Transfer(transfer) => {
+                let row = rows::transfer(&transfer, launch);
+                row.duration_ns.into_iter().for_each(|duration_ns| self.watchdog.ended(row.start_ns + duration_ns));
+                self.push(&row, paused, intake);
+            }
         }
     }
 
@@ -295,7 +325,8 @@ impl Decoder {
         }
     }
 
-    /// Writes the work that has waited long enough for its launch, or all of it, with its launch or without.
+    /// Writes the work that has waited long enough for its launch, or all of it, with its launch or without. Then
+    /// the collectives that are settled.
     pub(super) fn release_orphans(&mut self, all: bool, shared: &mut Shared, intake: &mut Intake) {
         self.waited += std::mem::replace(&mut self.swept, Instant::now()).elapsed().min(SWEEP);
         let now = self.waited;
@@ -305,6 +336,9 @@ impl Decoder {
                 Orphan::Samples(row) => intake.push(&self.origin, &row),
             }
         }
+        self.collectives.iter_mut().filter(|_| all).for_each(Collectives::finish);
+        let done = self.collectives.as_mut().map(|all| std::mem::take(&mut all.done));
+        done.into_iter().flatten().for_each(|(row, paused)| self.push(&row, paused, intake));
     }
 
     /// Writes what the process leaves open. Returns how many of its launches lack their work, of those from two flushes

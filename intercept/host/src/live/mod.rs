@@ -2,6 +2,7 @@
 
 mod armnn;
 mod clock;
+mod collectives;
 mod counters;
 mod decode;
 mod gpus;
@@ -17,6 +18,7 @@ mod settings;
 mod socket;
 mod spans;
 mod traces;
+mod watchdog;
 
 use std::os::fd::AsFd;
 use std::process::ExitStatus;
@@ -44,6 +46,7 @@ use process::Process;
 use readings::Readings;
 use socket::{Arrival, Socket, Visit};
 use traces::Traces;
+use watchdog::Limits;
 
 /// Writers never wake the reader, which would cost them a system call, so it looks this often.
 const IDLE_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
@@ -118,6 +121,7 @@ pub struct Live {
     marked_paused: bool,
     readings: Option<Readings>,
     health: Health,
+    limits: Limits,
     own: Origin,
     shared: Shared,
     processes: Vec<Process>,
@@ -145,6 +149,7 @@ impl Live {
             marked_paused: false,
             readings: capture.device_readings.then(|| Readings::start(capture.read_every.0)).transpose()?,
             health: Health::new(capture.health_every.0, run),
+            limits: Limits { hang_after: capture.hang_after.0.max(capture.lag()), lag: capture.lag() },
             own: run.origin().clone(),
             shared: Shared::new(settings.ticks, has(Trace::Launch) || settings.api, outside, run.code.clone()),
             settings,
@@ -223,7 +228,7 @@ impl Live {
             self.finish(index, End::Exec, intake);
         }
         self.seen.processes += 1;
-        let mut process = Process::new(arrival, &self.own, self.seen.processes, self.settings.starts_paused);
+        let mut process = Process::new(arrival, &self.own, self.seen.processes, &self.settings);
         process.segment.lend(self.order == Some(Order::Release));
         if self.order == Some(Order::Resume) {
             process.resume();
@@ -292,6 +297,20 @@ impl Live {
         }
     }
 
+    /// Reads every process, and returns how full the fullest lane was.
+    fn sweep(&mut self, intake: &mut Intake) -> u64 {
+        let read = |process: &mut Process| {
+            let has_flushed = process.segment.has_flushed();
+            let words = process.read(false, &mut self.shared, intake);
+            let is_watched = self.settings.kernels && !process.segment.is_closed();
+            if is_watched && process.watch(has_flushed, self.limits, &mut self.shared, intake) {
+                self.health.board.dumps.fetch_add(1, Relaxed);
+            }
+            words
+        };
+        self.processes.iter_mut().map(read).max().unwrap_or(0)
+    }
+
     fn bury(&mut self, dead: &[bool], intake: &mut Intake) {
         for index in (0..dead.len()).rev().filter(|&index| dead[index]) {
             if let Some(end) = self.ending.end_of(self.processes[index].life.pid) {
@@ -345,10 +364,9 @@ impl Source for Live {
             if is_served && ended.is_some_and(|when| quiet(when) || when.elapsed() > 2 * GRACE) {
                 break;
             }
-            let words = self.processes.iter_mut().map(|process| process.read(false, &mut self.shared, intake)).max();
-            idle = words.unwrap_or(0) < self.settings.lane_words as u64 / 16;
-            self.health
-                .swept(words.unwrap_or(0) as f64 / self.settings.lane_words as f64, self.shared.oldest_ns.take());
+            let words = self.sweep(intake);
+            idle = words < self.settings.lane_words as u64 / 16;
+            self.health.swept(words as f64 / self.settings.lane_words as f64, self.shared.oldest_ns.take());
             self.processes.first().into_iter().for_each(|first| self.health.report(&first.decoder.origin, intake));
             self.bound_names();
             self.take_readings(intake);

@@ -3,7 +3,7 @@
 use gputap_core::internal::{Generations, Text, text};
 use gputap_ring::record::{MAX_NAME_BYTES, NamePart};
 
-const GENERATION_BYTES: usize = 8 << 20;
+const GENERATION_BYTES: usize = 4 << 20;
 
 enum Entry {
     Arriving(Vec<u8>),

@@ -2,12 +2,17 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use gputap_core::internal::{Cause, Intake, Marker, Origin, text, unix_now_ns};
+use gputap_core::internal::{Cause, Hang, Intake, Marker, Origin, Text, hang_in_words, printable, text, unix_now_ns};
 use gputap_ring::{LANES, Reader, Segment, Settings};
 
+use super::collectives::Collectives;
 use super::decode::{Decoder, Shared};
 use super::life::{End, Life};
 use super::socket::Arrival;
+use super::watchdog::{Due, Limits, Watchdog};
+
+/// Of the open ranges in a row of `hangs`.
+const MAX_RANGES: usize = 64;
 
 pub(super) struct Process {
     pub(super) life: Life,
@@ -17,9 +22,14 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub(super) fn new(Arrival { pid, hello, segment }: Arrival, own: &Origin, serial: u64, paused: bool) -> Self {
+    pub(super) fn new(
+        Arrival { pid, hello, segment }: Arrival,
+        own: &Origin,
+        serial: u64,
+        settings: &Settings,
+    ) -> Self {
         let (life, readers) = (Life::new(pid, hello), Box::new(std::array::from_fn(|_| Reader::default())));
-        Self { decoder: Decoder::new(life.origin(own), serial, paused), life, segment, readers }
+        Self { decoder: Decoder::new(life.origin(own), serial, settings), life, segment, readers }
     }
 
     /// Ends a pause that the process began itself, or began in.
@@ -43,6 +53,43 @@ impl Process {
         words
     }
 
+    /// Says whether a hang has just begun. `has_flushed` is the segment's word from before the last [`Self::read`].
+    pub(super) fn watch(
+        &mut self,
+        has_flushed: Option<bool>,
+        limits: Limits,
+        shared: &mut Shared,
+        intake: &mut Intake,
+    ) -> bool {
+        let paused = self.decoder.was_paused(unix_now_ns(), shared);
+        let Decoder { watchdog, collectives, .. } = &mut self.decoder;
+        let hang = match watchdog.look(paused, has_flushed, limits) {
+            None => return false,
+            Some(Due::Flush) => {
+                collectives.iter_mut().for_each(Collectives::forget_unfinished);
+                self.segment.ask_for_flush();
+                return false;
+            }
+            Some(Due::Back(hang)) => *hang,
+            Some(Due::Hang) => {
+                let open = self.segment.used_seats().flat_map(|seat| seat.open_ranges()).take(MAX_RANGES);
+                let ranges: Vec<Text> =
+                    open.map(|range| printable(&shared.names.get(range.name), 200).into()).collect();
+                let is_in_a_call = ranges.iter().any(|name| name.starts_with("nccl"));
+                let collective = collectives.as_mut().map(|all| all.at_a_hang(watchdog.stuck.as_ref(), is_in_a_call));
+                watchdog.begin(collective.unwrap_or_default(), &ranges)
+            }
+        };
+        self.write_hang(&hang, intake);
+        hang.state == "silent"
+    }
+
+    fn write_hang(&self, hang: &Hang, intake: &mut Intake) {
+        intake.push(&self.decoder.origin, hang);
+        intake.flush();
+        tracing::warn!("{}", hang_in_words(self.decoder.origin.rank, hang));
+    }
+
     /// Writes all that is left of it, and returns how much of its work found no launch.
     pub(super) fn finish(mut self, end: End, settings: &Settings, shared: &mut Shared, intake: &mut Intake) -> u64 {
         if self.segment.is_closed() {
@@ -60,6 +107,11 @@ impl Process {
         self.read(!matches!(end, End::Running), shared, intake);
         let undelivered = self.decoder.finish(&self.segment, settings, shared, intake);
         self.segment.release();
+        let watchdog = &mut self.decoder.watchdog;
+        let exited = |watchdog: &mut Watchdog| {
+            watchdog.end(text!("exited"), unix_now_ns()).filter(|_| self.segment.has_exited())
+        };
+        watchdog.come_back().or_else(|| exited(watchdog)).into_iter().for_each(|hang| self.write_hang(&hang, intake));
         let (origin, in_order) = (&self.decoder.origin, self.segment.has_exited());
         if !in_order && settings.kernels {
             let reason = text!("the vendor's library still held the work of these launches");

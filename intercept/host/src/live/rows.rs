@@ -15,6 +15,7 @@ pub(super) fn table_of(kind: Kind) -> Option<Table> {
         Kind::Kernel => Table::Kernels,
         Kind::Transfer => Table::Copies,
         Kind::Allocation => Table::Allocations,
+        Kind::Collective => Table::Collectives,
         Kind::Device => Table::Devices,
         Kind::CounterValue => Table::Counters,
         Kind::Reading => Table::Metrics,
@@ -24,7 +25,7 @@ pub(super) fn table_of(kind: Kind) -> Option<Table> {
     })
 }
 
-fn known(number: u32) -> Option<i32> {
+pub(super) fn known(number: u32) -> Option<i32> {
     number.try_into().ok()
 }
 
@@ -96,6 +97,7 @@ pub(super) fn kernel(record: &record::Kernel, (mangled, name): (Text, Text), lau
         accum_registers: known(record.accum_registers),
         scalar_registers: known(record.scalar_registers),
         backend: None,
+        unfinished: (record.end == 0).then_some(true),
     })
 }
 

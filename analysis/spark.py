@@ -1,0 +1,55 @@
+"""The report's late ranks and top kernels on Spark, for a job that is more than one machine can read.
+
+spark-submit [OPTIONS] analysis/spark.py DIR JOB > answers.json
+
+It runs the files of `sql/` beside it, as `gputap report` does. DIR is a path or a URL that Spark can read.
+"""
+
+import argparse
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+SQL = Path(__file__).resolve().with_name("sql")
+TABLES = ["kernels", "kernel_stats", "collectives", "communicators"]
+# Each reads those before it.
+INPUTS = ["members", "waits", "blame", "waited_for", "standouts"]
+
+
+def open_tables(spark: SparkSession, directory: str, job: str) -> None:
+    partition = re.sub(rb"[^A-Za-z0-9._-]", lambda byte: b"%%%02X" % byte[0][0], job.encode()).decode()
+    for table in TABLES:
+        folder = spark._jvm.org.apache.hadoop.fs.Path(f"{directory}/{table}/job={partition}")  # type: ignore[union-attr]
+        has_rows = folder.getFileSystem(spark._jsc.hadoopConfiguration()).exists(folder)
+        # A job with no rows of a table has no folder in it, but another has.
+        rows = spark.read.option("mergeSchema", True).parquet(str(folder) if has_rows else f"{directory}/{table}")
+        (rows if has_rows else rows.limit(0)).createOrReplaceTempView(table)
+
+
+def rows_of(spark: SparkSession, analysis: str) -> list[dict[str, Any]]:
+    return [row.asDict() for row in spark.sql((SQL / f"{analysis}.sql").read_text()).collect()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("directory")
+    parser.add_argument("job")
+    args = parser.parse_args()
+
+    spark = SparkSession.builder.appName("gputap").getOrCreate()
+    open_tables(spark, args.directory, args.job)
+    stored = spark.sql("SELECT count(duration_ns) FROM kernels").collect()[0][0]
+    counted = spark.sql("SELECT coalesce(sum(calls), 0) FROM kernel_stats").collect()[0][0]
+    if not stored and not counted and spark.table("collectives").isEmpty():
+        parser.error(f"{args.directory} has no kernels of the job {args.job}")
+    for name in INPUTS:
+        spark.sql((SQL / f"{name}.sql").read_text()).localCheckpoint().createOrReplaceTempView(name)
+    kernels = rows_of(spark, "top_kernel_stats" if stored < counted else "top_kernels")
+    print(json.dumps({"job": args.job, "late_ranks": rows_of(spark, "late_ranks"), "top_kernels": kernels}, indent=2))
+
+
+if __name__ == "__main__":
+    main()

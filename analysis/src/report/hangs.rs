@@ -1,0 +1,117 @@
+//! Joins the ranks' silences into hangs: who waits in which operation, and who never entered it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use gputap_core::internal::{printable, shown_time};
+use serde::Serialize;
+
+use super::ranks::named;
+use crate::Database;
+use crate::page::short_name;
+use crate::row::Row;
+
+const KEPT: usize = 20;
+
+#[derive(Default, Serialize)]
+pub(super) struct Hang {
+    pub(super) missing_ranks: Vec<i64>,
+    pub(super) waiting_ranks: Vec<i64>,
+    /// Those that are silent outside any known operation, and that nobody is known to wait for.
+    silent_ranks: Vec<i64>,
+    collective: Option<String>,
+    communicator: Option<String>,
+    sequence: Option<i64>,
+    noticed_ns: i64,
+    /// Whether all its ranks came back.
+    pub(super) resumed: bool,
+    /// Whether every missing rank is itself waiting in another operation.
+    is_passed_on: bool,
+    pub(super) summary: String,
+}
+
+/// A rank's silence that covers a time, give or take the hosts' clocks and timers.
+fn silence_at<'a>(silences: &[&'a Row], time_ns: i64) -> Option<&'a Row> {
+    let covers = |it: &&Row| it.whole("start_ns") <= time_ns && (!it.has("back_ns") || it.whole("back_ns") >= time_ns);
+    silences.iter().copied().find(covers)
+}
+
+fn whereabouts(silence: &Row) -> String {
+    let kernel = printable(short_name(&silence.text("name")), 80);
+    let kernel = if silence.flag("is_stuck") { format!("stuck in {kernel}") } else { format!("silent after {kernel}") };
+    let ranges = printable(&silence.text("open_ranges").replace('\n', ", "), 160);
+    if ranges.is_empty() { kernel } else { format!("{kernel}, inside {ranges}") }
+}
+
+fn ending(silences: &[&Row]) -> (bool, String) {
+    let length_ns =
+        silences.iter().map(|it| it.whole("back_ns").saturating_sub(it.whole("start_ns"))).max().unwrap_or(0);
+    let resumed = !silences.is_empty() && silences.iter().all(|it| it.has("back_ns"));
+    (resumed, if resumed { format!(" It ended after {}.", shown_time(length_ns as f64)) } else { String::new() })
+}
+
+fn in_an_operation(members: &[Row], by_rank: &BTreeMap<i64, Vec<&Row>>) -> Hang {
+    let (first, noticed_ns) = (&members[0], members[0].whole("noticed_ns"));
+    let ranks =
+        |place: &str| Vec::from_iter(members.iter().filter(|it| it.text("place") == place).map(|it| it.whole("rank")));
+    let silence = |rank: &i64| silence_at(by_rank.get(rank)?, noticed_ns);
+    let (waiting_ranks, missing_ranks) = (ranks("waiting"), ranks("missing"));
+    let waits_too = |rank: &i64| silence(rank).is_some_and(|it| it.flag("is_in_collective") && it.has("sequence"));
+    let (resumed, end) = ending(&Vec::from_iter(waiting_ranks.iter().filter_map(silence)));
+    let operation = format!("{} {}", first.text("collective").replace('_', "-"), first.text("sequence"));
+    let missing = if missing_ranks.is_empty() {
+        "no rank that there is data for is missing from it".into()
+    } else {
+        format!("{} never entered it", named(&missing_ranks))
+    };
+    let place = missing_ranks.iter().find_map(|rank| Some(format!(" Rank {rank} is {}.", whereabouts(silence(rank)?))));
+    let verb = if waiting_ranks.len() == 1 { "is" } else { "are" };
+    Hang {
+        summary: format!(
+            "{} {verb} in {operation}; {missing}.{}{end}",
+            named(&waiting_ranks),
+            place.unwrap_or_default()
+        ),
+        is_passed_on: !missing_ranks.is_empty() && missing_ranks.iter().all(waits_too),
+        collective: Some(first.text("collective")),
+        communicator: Some(first.text("communicator")),
+        sequence: Some(first.whole("sequence")),
+        silent_ranks: Vec::new(),
+        missing_ranks,
+        waiting_ranks,
+        noticed_ns,
+        resumed,
+    }
+}
+
+/// Ranks that went silent at the same place.
+fn by_themselves(silences: &[&Row]) -> Hang {
+    let silent_ranks = Vec::from_iter(BTreeSet::from_iter(silences.iter().map(|it| it.whole("rank"))));
+    let ((resumed, end), verb) = (ending(silences), if silent_ranks.len() == 1 { "is" } else { "are" });
+    let summary = format!("{} {verb} {}.{end}", named(&silent_ranks), whereabouts(silences[0]));
+    Hang { silent_ranks, noticed_ns: silences[0].whole("noticed_ns"), resumed, summary, ..Hang::default() }
+}
+
+/// Those that have not ended come first, and of them those where the waiting begins.
+pub(super) async fn joined(tables: &Database) -> Result<Vec<Hang>> {
+    let silences = tables.rows("silences").await?;
+    let members = if silences.is_empty() { Vec::new() } else { tables.rows("hang_members").await? };
+    let mut by_rank = BTreeMap::<_, Vec<_>>::new();
+    silences.iter().for_each(|silence| by_rank.entry(silence.whole("rank")).or_default().push(silence));
+    let is_same = |a: &Row, b: &Row| {
+        ["communicator", "sequence", "collective", "caller"].iter().all(|it| a.text(it) == b.text(it))
+    };
+    let mut hangs: Vec<_> = members.chunk_by(is_same).map(|members| in_an_operation(members, &by_rank)).collect();
+
+    let explained = members.iter().filter_map(|it| silence_at(by_rank.get(&it.whole("rank"))?, it.whole("noticed_ns")));
+    let explained = BTreeSet::from_iter(explained.map(|it| (it.whole("rank"), it.whole("start_ns"))));
+    let mut others = BTreeMap::<_, Vec<_>>::new();
+    for silence in silences.iter().filter(|it| !explained.contains(&(it.whole("rank"), it.whole("start_ns")))) {
+        others.entry((whereabouts(silence), silence.has("back_ns"))).or_default().push(silence);
+    }
+    hangs.extend(others.values().map(|alike| by_themselves(alike)));
+    hangs
+        .sort_by_key(|it| (it.resumed, it.is_passed_on, it.missing_ranks.is_empty(), std::cmp::Reverse(it.noticed_ns)));
+    hangs.truncate(KEPT);
+    Ok(hangs)
+}

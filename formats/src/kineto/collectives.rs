@@ -1,0 +1,86 @@
+//! The collectives of a trace. PyTorch puts a call's arguments on its kernel; old releases only name it in a range.
+
+use gputap_core::internal::{Collective, Communicator, Kernel, Text, operation_named};
+use serde::Deserialize;
+
+use super::read::Id;
+
+/// What PyTorch says of a kernel of NCCL's or RCCL's.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Call {
+    #[serde(rename = "Collective name")]
+    name: Option<String>,
+    #[serde(rename = "In msg nelems")]
+    inputs: Id,
+    #[serde(rename = "Out msg nelems")]
+    outputs: Id,
+    dtype: Option<String>,
+    #[serde(rename = "Process Group Name")]
+    group: Option<String>,
+    #[serde(rename = "Group size")]
+    size: Id,
+    /// Such as `[0, 1]`. A long list has `...` in it.
+    #[serde(rename = "Process Group Ranks")]
+    ranks: Option<String>,
+    /// Global ranks.
+    #[serde(rename = "Dst Rank", alias = "Src Rank")]
+    peer: Id,
+}
+
+fn element_bytes(kind: &str) -> Option<i64> {
+    Some(match kind {
+        "Byte" | "Char" | "Bool" => 1,
+        "Short" | "UInt16" | "Half" | "BFloat16" => 2,
+        "Int" | "UInt32" | "Float" => 4,
+        "Long" | "UInt64" | "Double" | "ComplexFloat" => 8,
+        "ComplexDouble" => 16,
+        _ => kind.starts_with("Float8").then_some(1)?,
+    })
+}
+
+impl Call {
+    fn members(&self) -> Option<Vec<i32>> {
+        serde_json::from_str(self.ranks.as_ref()?).ok().filter(|ranks: &Vec<_>| !ranks.is_empty())
+    }
+
+    /// Its name is empty where only its range can tell it.
+    pub(super) fn row(&self, kernel: &Kernel) -> Collective {
+        let name = self.name.as_deref().map(operation_named).unwrap_or_default();
+        // As NCCL counts: what one rank gives or gets, and in an all-to-all what it gives to one other.
+        let elements = match name.as_str() {
+            "reduce_scatter" | "scatter" | "recv" => self.outputs.0,
+            "all_to_all" => self.inputs.0.zip(self.size.0).and_then(|(all, size)| all.checked_div(size)),
+            _ => self.inputs.0,
+        };
+        let place = |peer| self.members()?.iter().position(|&rank| rank == peer).map(|place| place as i32);
+        let &Kernel { start_ns, duration_ns, correlation_id, device, stream, graph_id, .. } = kernel;
+        Collective {
+            name,
+            start_ns,
+            duration_ns,
+            communicator: self.group.as_deref().map(Text::from),
+            bytes: elements
+                .zip(self.dtype.as_deref().and_then(element_bytes))
+                .and_then(|(all, each)| all.checked_mul(each)),
+            peer: self.peer.small().and_then(place),
+            correlation_id,
+            device,
+            stream,
+            graph_id,
+            together: Some(1),
+            ..Collective::default()
+        }
+    }
+
+    /// Its `member` is filled in once the trace's rank is known.
+    pub(super) fn communicator(&self) -> Option<Communicator> {
+        let ranks = self.members().map(|all| all.iter().map(i32::to_string).collect::<Vec<_>>().join(" ").into());
+        Some(Communicator {
+            communicator: self.group.as_deref()?.into(),
+            size: self.size.small(),
+            ranks,
+            ..Default::default()
+        })
+    }
+}

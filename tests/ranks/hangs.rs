@@ -1,0 +1,118 @@
+//! The watchdog, and the report's view of all ranks.
+
+use gputap_core::internal::{Hang, Kernel};
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{Vendor, ranks};
+use crate::answers::{assert_has, each, report};
+use crate::support::{Outcome, Receiver, Running, Scratch, attribute, eventually, files, tally};
+
+const SOON: &str = "capture = { hang_after = '2s', flush_every = '100ms' }\n";
+
+/// Waits until so many rows of `hangs` can be read.
+fn wait_for_hangs(scratch: &Scratch, count: usize) {
+    let mut query = scratch.gputap("query gputap-out -f csv");
+    query.arg("SELECT count(*) AS n FROM hangs");
+    eventually(|| (Outcome::of(&mut query).stdout == format!("n\n{count}\n")).then_some(()));
+}
+
+#[test]
+fn a_stuck_kernel_is_named_and_kept_once_and_the_recorder_is_written_out() {
+    let scratch = Scratch::with_config(SOON);
+    let script =
+        "cuda repeat=100 { kernel=quick } push=outer push=inner stuck=wait_for_peer listen kernel=again listen";
+    let mut run = Running::start(&mut scratch.job("-c c.toml --flight-recorder", script));
+    eventually(|| files(&scratch.path("gputap-out/hangs")).pop().and(files(&scratch.path("gputap-out/kernels")).pop()));
+    let kernels =
+        tally(scratch.rows::<Kernel>().into_iter().map(|it| (it.name.to_string(), it.duration_ns, it.unfinished)));
+    assert_eq!(kernels, [(("quick".into(), Some(1000), None), 100), (("wait_for_peer".into(), None, Some(true)), 1)]);
+    assert_has(&report(&scratch, "")["hangs"].to_string(), "rank 0 is stuck in wait_for_peer, inside outer, inner.");
+    run.go_on();
+    eventually(|| (report(&scratch, "")["hangs"].as_array()?.iter().any(|hang| hang["resumed"] == true)).then_some(()));
+    assert!(run.finish().0.success());
+    let hangs = scratch.rows::<Hang>();
+    assert_eq!([&hangs[0].state, &hangs[1].state], ["silent", "resumed"]);
+    assert!(hangs[0].is_stuck && hangs[0].duration_ns >= Some(2_000_000_000) && hangs[0].start_ns == hangs[1].start_ns);
+    assert_eq!(scratch.rows::<Kernel>().iter().filter(|it| it.name == "wait_for_peer").count(), 1);
+}
+
+#[test]
+fn the_rank_that_never_entered_is_named_after_all_were_killed() {
+    for vendor in [Vendor::Nvidia, Vendor::Amd] {
+        let steps = "join=7 repeat=18 { kernel=k all-reduce=8 }";
+        // The host runs ahead of the GPU, and calls the next one too.
+        let waits = format!("{steps} kernel=k stick all-reduce=8 stuck=optimizer stick all-reduce=8 listen");
+        let (scratch, absent) = (Scratch::with_config(SOON), format!("{steps} push=loading listen"));
+        let run = Running::start(&mut ranks(&scratch, vendor, "-c c.toml", &[waits.clone(), absent, waits]));
+        wait_for_hangs(&scratch, 3);
+        rustix::process::kill_process_group(run.pid(), Signal::KILL).unwrap();
+        drop(run);
+        eventually(|| {
+            Outcome::of(&mut scratch.gputap("recover gputap-out")).success();
+            (!scratch.path("gputap-out/.gputap").exists()).then_some(())
+        });
+        let hangs = &report(&scratch, "")["hangs"];
+        assert_eq!(
+            (each(hangs, "missing_ranks"), each(hangs, "waiting_ranks")),
+            (json!([[1]]), json!([[0, 2]])),
+            "{hangs}"
+        );
+        let summary = hangs[0]["summary"].as_str().unwrap();
+        assert_has(summary, "ranks 0 and 2 are in all-reduce 18; rank 1 never entered it. Rank 1 is silent after nccl");
+        assert!(summary.ends_with("inside loading.") && hangs[0]["resumed"] == false, "{summary}");
+    }
+}
+
+#[test]
+fn waiting_is_followed_to_the_rank_that_is_busy_elsewhere() {
+    // Rank 0 waits for a message from 1, which waits in an all-reduce for 2, which is still at work.
+    let scripts = [
+        "join=7 all-reduce=8 split=0 join=7 stick recv=1 listen",
+        "join=7 all-reduce=8 split=1 all-reduce=8 stick all-reduce=8 listen",
+        "join=7 all-reduce=8 split=1 all-reduce=8 until-interrupted { kernel=evaluate sleep=50 }",
+    ];
+    let scratch = Scratch::with_config(SOON);
+    let _run = Running::start(&mut ranks(&scratch, Vendor::Nvidia, "-c c.toml", &scripts.map(str::to_owned)));
+    wait_for_hangs(&scratch, 2);
+    let hangs = &report(&scratch, "")["hangs"];
+    assert_eq!(
+        (each(hangs, "missing_ranks"), each(hangs, "waiting_ranks")),
+        (json!([[2], [1]]), json!([[1], [0]])),
+        "{hangs}"
+    );
+}
+
+#[test]
+fn a_paused_capture_and_a_process_that_has_launched_nothing_are_no_hang() {
+    let scripts = ["kernel=k profiler-stop sleep=4000 profiler-start sleep=100 kernel=k", "push=r sleep=4000"];
+    let scratch = Scratch::with_config(SOON);
+    Outcome::of(&mut ranks(&scratch, Vendor::Nvidia, "-c c.toml", &scripts.map(str::to_owned))).success();
+    assert_eq!((scratch.rows::<Hang>().len(), scratch.rows::<Kernel>().len()), (0, 2));
+}
+
+#[test]
+#[ignore = "needs the OTLP receiver's Python packages"]
+fn a_hang_is_printed_and_sent_as_a_log_record_while_it_lasts() {
+    for protocol in ["http", "grpc"] {
+        let scratch = Scratch::new();
+        let receiver = Receiver::start(&scratch, protocol, "");
+        let sink = receiver.sink(protocol);
+        std::fs::write(scratch.path("c.toml"), SOON.to_owned() + &sink).unwrap();
+        let mut job = scratch.job("-c c.toml", "cuda join=7 stick all-reduce=8 listen");
+        let mut run = Running::start(job.stderr(std::fs::File::create(scratch.path("said")).unwrap()));
+        let request = eventually(|| receiver.requests("logs").pop());
+        let record = &request["body"]["resourceLogs"][0]["scopeLogs"][0]["logRecords"][0];
+        assert_eq!(
+            (&record["severityText"], attribute(record, "gputap.collective.name")),
+            (&json!("ERROR"), "all_reduce".into())
+        );
+        assert!(run.finish().0.success());
+        let said = std::fs::read_to_string(scratch.path("said")).unwrap();
+        for words in
+            [record["body"]["stringValue"].as_str().unwrap(), "it waits in all_reduce 0 of", "rank 0 has exited"]
+        {
+            assert_has(&said, words);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The late rank, in jobs that are made up or simulated.
+
+use serde_json::{Value, json};
+
+use crate::answers::{EPOCH_NS, MS, MadeUp, each, report};
+use crate::support::{Outcome, Scratch, python, repository, tool};
+
+/// Three ranks whose clocks are far apart. Rank 2 is 60 ms late at each step, in the way that `delay` has it.
+fn late_by(delay: fn(&mut MadeUp)) -> Value {
+    let mut job = MadeUp::default();
+    for rank in 0..3 {
+        (job.rank, job.now_ns) = (rank, i64::from(rank) * -900 * MS);
+        for step in 0..21 {
+            job.step = Some(step);
+            job.kernel("gemm", 10 * MS);
+            (rank == 2).then(|| delay(&mut job));
+            let (start_ns, time_ns) = (job.now_ns, if rank == 2 { 2 * MS } else { 62 * MS });
+            job.kernel("ncclDevKernel", time_ns);
+            job.now_ns = start_ns;
+            job.span(
+                "collectives",
+                "all_reduce",
+                time_ns,
+                json!({"communicator": "c", "sequence": step, "bytes": 3_000_000}),
+            );
+        }
+    }
+    job.report()
+}
+
+#[test]
+fn the_waiting_is_charged_to_the_last_rank_with_its_cause() {
+    let on_the_host = late_by(|job| job.now_ns += 60 * MS);
+    let late = &on_the_host["late_ranks"];
+    assert_eq!([each(late, "rank"), each(late, "wait_caused_ns")], [json!([2]), json!([2 * 20 * 60 * MS])]);
+    assert_eq!(on_the_host["bandwidth"][0]["bus_bytes_per_second"].as_f64().map(f64::round), Some(2e9));
+    let throttled = late_by(|job| {
+        job.kernel("gemm", 60 * MS);
+        job.row(
+            "metrics",
+            json!({"name": "throttle_reasons", "time_ns": EPOCH_NS, "value": 8.0, "detail": "hw_slowdown"}),
+        );
+    });
+    let causes = [on_the_host, late_by(|job| job.kernel("gemm", 60 * MS)), throttled]
+        .map(|it| it["late_ranks"][0]["cause"].clone());
+    assert_eq!(causes, ["host", "kernels", "throttled"]);
+}
+
+fn simulate(scratch: &Scratch, options: &str) {
+    let mut simulation = python("../../workloads/simulate_ranks.py");
+    Outcome::of(simulation.arg(scratch.path("gputap-out")).args(options.split(' '))).success();
+}
+
+#[test]
+#[ignore = "needs numpy and pyarrow"]
+fn of_1024_ranks_none_is_named_where_none_is_slow() {
+    let scratch = Scratch::new();
+    simulate(&scratch, "--seed 1 --steps 15");
+    assert_eq!(report(&scratch, "")["late_ranks"], json!([]));
+}
+
+#[test]
+#[ignore = "needs Spark and Java"]
+fn of_1024_ranks_the_slow_ones_are_named_and_spark_agrees() {
+    let scratch = Scratch::new();
+    simulate(&scratch, "--seed 2 --steps 15 --slow 90 517 --job a@1");
+    // A run with no collectives leaves an empty file of each table.
+    scratch.run("--job other", "cuda kernel=k");
+    let ours = report(&scratch, "--job a@1");
+    let mut named: Vec<i64> = serde_json::from_value(each(&ours["late_ranks"], "rank")).unwrap();
+    named.sort_unstable();
+    assert_eq!((named, each(&ours["late_ranks"], "cause")), (vec![90, 517], json!(["kernels", "kernels"])));
+    assert!(ours["late_ranks"][0]["passed_on_ns"].as_i64() > Some(0));
+
+    let mut spark = scratch.command(tool("spark-submit"));
+    spark.env("PYSPARK_PYTHON", tool("python")).env("PYSPARK_DRIVER_PYTHON", tool("python"));
+    spark
+        .env("SPARK_LOCAL_IP", "127.0.0.1")
+        .env("SPARK_LOCAL_HOSTNAME", "localhost")
+        .env("SPARK_WORKER_DIR", scratch.path("work"));
+    spark.args(["--master", "local-cluster[2,1,1024]"]);
+    for setting in
+        ["ui.enabled=false", "sql.shuffle.partitions=4", "scheduler.minRegisteredResourcesRatio=1", "cores.max=2"]
+    {
+        spark.arg("--conf").arg(format!("spark.{setting}"));
+    }
+    let outcome = Outcome::of(spark.arg(repository().join("analysis/spark.py")).args(["gputap-out", "a@1"])).success();
+    ["executor 0", "executor 1"]
+        .into_iter()
+        .for_each(|executor| assert!(outcome.stderr.contains(executor), "{executor}"));
+    let theirs: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    for list in ["late_ranks", "top_kernels"] {
+        assert_eq!(ours[list].as_array().map(Vec::len), theirs[list].as_array().map(Vec::len));
+        for (index, row) in theirs[list].as_array().unwrap().iter().enumerate() {
+            for (key, value) in row.as_object().unwrap() {
+                let own = &ours[list][index][key];
+                let is_close = own.as_f64().zip(value.as_f64()).is_some_and(|(a, b)| (a - b).abs() <= 1e-8 * a.abs());
+                assert!(own == value || is_close, "{list} {index} {key}: {own} and {value}");
+            }
+        }
+    }
+}
