@@ -1,6 +1,6 @@
 """The report's late ranks and top kernels on Spark, for a job that is more than one machine can read.
 
-spark-submit [OPTIONS] analysis/spark.py DIR JOB > answers.json
+spark-submit [OPTIONS] analysis/spark.py DIR JOB answers.json
 
 It runs the files of `sql/` beside it, as `gputap report` does. DIR is a path or a URL that Spark can read.
 """
@@ -37,6 +37,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("directory")
     parser.add_argument("job")
+    parser.add_argument("answers", type=Path)
     args = parser.parse_args()
 
     spark = SparkSession.builder.appName("gputap").getOrCreate()
@@ -48,7 +49,8 @@ def main() -> None:
     for name in INPUTS:
         spark.sql((SQL / f"{name}.sql").read_text()).localCheckpoint().createOrReplaceTempView(name)
     kernels = rows_of(spark, "top_kernel_stats" if stored < counted else "top_kernels")
-    print(json.dumps({"job": args.job, "late_ranks": rows_of(spark, "late_ranks"), "top_kernels": kernels}, indent=2))
+    answers = {"job": args.job, "late_ranks": rows_of(spark, "late_ranks"), "top_kernels": kernels}
+    args.answers.write_text(json.dumps(answers, indent=2))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How often the report names the slow rank of a simulated job of 1,024, and how often it names one where there is none."""
+"""How often the report names the slow rank of a simulated job of 1,024, and how often one where none is slow."""
 
 import argparse
 import json

@@ -24,7 +24,9 @@ def repeat(demo: Path, out: Path, kernels: int) -> None:
     for table in ("kernels", "steps"):
         files = f"read_parquet('{demo}/{table}/**/*.parquet', hive_partitioning = false)"
         duckdb.sql(f"CREATE OR REPLACE TABLE {table} AS FROM {files} WHERE step >= 10 ORDER BY start_ns")
-    ((count, span),) = duckdb.sql("SELECT count(*), max(start_ns) - min(start_ns) + 2000000 FROM kernels").fetchall()
+    ((count, span),) = (
+        duckdb.table("kernels").aggregate("count(*), max(start_ns) - min(start_ns) + 2e6::INT").fetchall()
+    )
     rounds, each = math.ceil(kernels / count), FILE_ROWS // count
     for table in ("kernels", "steps"):
         folder = out / table / "job=long/date=2026-01-01"

@@ -1,4 +1,4 @@
-"""Writes the tables of a simulated job in tensor, pipeline and data-parallel groups. Needs numpy and pyarrow, and no GPU.
+"""Writes the tables of a simulated job in tensor, pipeline and data-parallel groups. Needs numpy and pyarrow.
 
 A step sends each microbatch forward and back through the pipeline, with an all-reduce in the tensor group after each
 stage's compute, and ends with one in the data-parallel group. An operation ends for all once its last rank has come.
@@ -48,6 +48,7 @@ class Job:
         ends = ends + self.random.uniform(0, 0.005 * MS, groups.shape)
         channel = (kind, *groups[0])
         columns |= {"communicator": np.char.add(f"{kind}-", ids.astype(str))[:, None], "bytes": 1 << 24}
+        columns["together"] = np.int32(1)
         self.record("collectives", groups, ends, sequence=self.sequences[channel], **columns)
         self.record("kernels", groups, ends, name="ncclDevKernel")
         self.now[groups] = ends
@@ -74,7 +75,9 @@ class Job:
     def write(self, directory: Path, job: str) -> None:
         for table, parts in self.rows.items():
             columns = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-            arrays = {key: pa.array(it) for key, it in columns.items()} | {"rank": pa.array(columns["rank"], pa.int32())}
+            arrays = {key: pa.array(it) for key, it in columns.items()} | {
+                "rank": pa.array(columns["rank"], pa.int32())
+            }
             if "peer" in columns:
                 arrays["peer"] = pa.array(columns["peer"], pa.int32(), mask=columns["peer"] < 0)
             folder = directory / table / f"job={quote(job, safe='')}" / "date=2026-01-01"

@@ -74,21 +74,20 @@ fn of_1024_ranks_the_slow_ones_are_named_and_spark_agrees() {
 
     let mut spark = scratch.command(tool("spark-submit"));
     spark.env("PYSPARK_PYTHON", tool("python")).env("PYSPARK_DRIVER_PYTHON", tool("python"));
-    spark
-        .env("SPARK_LOCAL_IP", "127.0.0.1")
-        .env("SPARK_LOCAL_HOSTNAME", "localhost")
-        .env("SPARK_WORKER_DIR", scratch.path("work"));
-    spark.args(["--master", "local-cluster[2,1,1024]"]);
+    spark.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_LOCAL_HOSTNAME", "localhost");
+    spark.env("SPARK_SCALA_VERSION", "2.13").args(["--master", "local-cluster[2,1,1024]"]);
     for setting in
         ["ui.enabled=false", "sql.shuffle.partitions=4", "scheduler.minRegisteredResourcesRatio=1", "cores.max=2"]
     {
         spark.arg("--conf").arg(format!("spark.{setting}"));
     }
-    let outcome = Outcome::of(spark.arg(repository().join("analysis/spark.py")).args(["gputap-out", "a@1"])).success();
+    let outcome =
+        Outcome::of(spark.arg(repository().join("analysis/spark.py")).args(["gputap-out", "a@1", "answers.json"]))
+            .success();
     ["executor 0", "executor 1"]
         .into_iter()
         .for_each(|executor| assert!(outcome.stderr.contains(executor), "{executor}"));
-    let theirs: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    let theirs: Value = serde_json::from_slice(&std::fs::read(scratch.path("answers.json")).unwrap()).unwrap();
     for list in ["late_ranks", "top_kernels"] {
         assert_eq!(ours[list].as_array().map(Vec::len), theirs[list].as_array().map(Vec::len));
         for (index, row) in theirs[list].as_array().unwrap().iter().enumerate() {
