@@ -40,9 +40,10 @@ fn a_stuck_kernel_is_named_and_kept_once_and_the_recorder_is_written_out() {
 #[test]
 fn the_rank_that_never_entered_is_named_after_all_were_killed() {
     for vendor in [Vendor::Nvidia, Vendor::Amd] {
-        let steps = "join=7 repeat=18 { kernel=k all-reduce=8 }";
+        // On NVIDIA the last work is held back with the stuck kernel, so the first silence turns out too short.
+        let steps = "join=7 repeat=18 { kernel=k all-reduce=8 } sleep=600 duration=900000000 kernel=k";
         // The host runs ahead of the GPU, and calls the next one too.
-        let waits = format!("{steps} kernel=k stick all-reduce=8 stuck=optimizer stick all-reduce=8 listen");
+        let waits = format!("{steps} stick all-reduce=8 stuck=optimizer stick all-reduce=8 listen");
         let (scratch, absent) = (Scratch::with_config(SOON), format!("{steps} push=loading listen"));
         let run = Running::start(&mut ranks(&scratch, vendor, "-c c.toml", &[waits.clone(), absent, waits]));
         wait_for_hangs(&scratch, 3);
@@ -59,7 +60,7 @@ fn the_rank_that_never_entered_is_named_after_all_were_killed() {
             "{hangs}"
         );
         let summary = hangs[0]["summary"].as_str().unwrap();
-        assert_has(summary, "ranks 0 and 2 are in all-reduce 18; rank 1 never entered it. Rank 1 is silent after nccl");
+        assert_has(summary, "ranks 0 and 2 are in all-reduce 18; rank 1 never entered it. Rank 1 is silent after k");
         assert!(summary.ends_with("inside loading.") && hangs[0]["resumed"] == false, "{summary}");
     }
 }
@@ -80,6 +81,21 @@ fn waiting_is_followed_to_the_rank_that_is_busy_elsewhere() {
         (each(hangs, "missing_ranks"), each(hangs, "waiting_ranks")),
         (json!([[2], [1]]), json!([[1], [0]])),
         "{hangs}"
+    );
+}
+
+#[test]
+fn a_rank_that_is_through_is_not_missing_and_an_exit_is_no_recovery() {
+    let scripts =
+        ["join=7 all-reduce=8 stuck=later listen", "join=7 stick all-reduce=8 listen", "join=7 kernel=k listen"];
+    let scratch = Scratch::with_config(SOON);
+    let mut run = Running::start(&mut ranks(&scratch, Vendor::Nvidia, "-c c.toml", &scripts.map(str::to_owned)));
+    wait_for_hangs(&scratch, 3);
+    assert!(run.finish().0.success());
+    let hang = &report(&scratch, "")["hangs"][0];
+    assert_eq!(
+        [&hang["missing_ranks"], &hang["waiting_ranks"], &hang["resumed"]],
+        [&json!([2]), &json!([1]), &json!(false)]
     );
 }
 

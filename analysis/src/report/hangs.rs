@@ -46,8 +46,11 @@ fn whereabouts(silence: &Row) -> String {
 fn ending(silences: &[&Row]) -> (bool, String) {
     let length_ns =
         silences.iter().map(|it| it.whole("back_ns").saturating_sub(it.whole("start_ns"))).max().unwrap_or(0);
-    let resumed = !silences.is_empty() && silences.iter().all(|it| it.has("back_ns"));
-    (resumed, if resumed { format!(" It ended after {}.", shown_time(length_ns as f64)) } else { String::new() })
+    let is_over = !silences.is_empty() && silences.iter().all(|it| it.has("back_ns"));
+    // A rank that had launched all its work before has nothing left to show that it went on.
+    let resumed = is_over && silences.iter().any(|it| it.flag("has_resumed"));
+    let how = if resumed { "It ended" } else { "The silence ended with an exit" };
+    (resumed, if is_over { format!(" {how} after {}.", shown_time(length_ns as f64)) } else { String::new() })
 }
 
 fn in_an_operation(members: &[Row], by_rank: &BTreeMap<i64, Vec<&Row>>) -> Hang {
@@ -57,7 +60,7 @@ fn in_an_operation(members: &[Row], by_rank: &BTreeMap<i64, Vec<&Row>>) -> Hang 
     let silence = |rank: &i64| silence_at(by_rank.get(rank)?, noticed_ns);
     let (waiting_ranks, missing_ranks) = (ranks("waiting"), ranks("missing"));
     let waits_too = |rank: &i64| silence(rank).is_some_and(|it| it.flag("is_in_collective") && it.has("sequence"));
-    let (resumed, end) = ending(&Vec::from_iter(waiting_ranks.iter().filter_map(silence)));
+    let (resumed, end) = ending(&Vec::from_iter(waiting_ranks.iter().chain(&missing_ranks).filter_map(silence)));
     let operation = format!("{} {}", first.text("collective").replace('_', "-"), first.text("sequence"));
     let missing = if missing_ranks.is_empty() {
         "no rank that there is data for is missing from it".into()

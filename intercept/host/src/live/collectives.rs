@@ -79,6 +79,11 @@ fn with_kernel(row: Collective, kernel: &Kernel, together: usize) -> Collective 
     }
 }
 
+/// The one of a group's calls that most likely keeps it from ending. A small send needs no receiver.
+fn awaited(calls: &[Pending]) -> Option<Collective> {
+    calls.iter().min_by_key(|call| call.0.name == "send").map(|call| call.0.clone())
+}
+
 impl Collectives {
     fn give_up(&mut self, calls: Vec<Pending>) {
         self.waiting -= calls.len();
@@ -147,7 +152,7 @@ impl Collectives {
         if kernel.duration_ns.is_some() {
             self.finished = self.finished.max(correlation);
         } else if self.unfinished.as_mut().is_none_or(is_earlier) {
-            self.unfinished = self.done.get(first).map(|it| it.0.clone());
+            self.unfinished = awaited(&self.done[first..]);
         }
     }
 
@@ -158,9 +163,11 @@ impl Collectives {
         let unfinished = self.unfinished.take();
         let inside = match stuck {
             Some(kernel) => unfinished.filter(|it| it.correlation_id == kernel.correlation_id),
-            None => self.launched.range(self.finished..).find_map(|it| Some(it.1.first()?.0.clone())).or_else(|| {
-                self.unlaunched.values().find_map(|it| Some(it.0.first()?.0.clone())).filter(|_| is_in_a_call)
-            }),
+            None => self
+                .launched
+                .range(self.finished..)
+                .find_map(|it| awaited(it.1))
+                .or_else(|| self.unlaunched.values().find_map(|it| awaited(&it.0)).filter(|_| is_in_a_call)),
         };
         inside.map_or((self.last.clone(), false), |inside| (Some(inside), true))
     }

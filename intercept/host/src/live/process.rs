@@ -65,8 +65,8 @@ impl Process {
         let Decoder { watchdog, collectives, .. } = &mut self.decoder;
         let hang = match watchdog.look(paused, has_flushed, limits) {
             None => return false,
-            Some(Due::Flush) => {
-                collectives.iter_mut().for_each(Collectives::forget_unfinished);
+            Some(Due::Flush(has_moved)) => {
+                collectives.iter_mut().filter(|_| has_moved).for_each(Collectives::forget_unfinished);
                 self.segment.ask_for_flush();
                 return false;
             }

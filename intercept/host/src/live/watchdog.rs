@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use gputap_core::internal::{Collective, Hang, Kernel, Text, text, unix_now_ns};
 
-/// The interceptor answers within moments, unless the process is stopped.
+/// The interceptor answers at its next flush, unless the process is stopped.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// How long a silence is a hang, and how late records can come.
@@ -25,7 +25,8 @@ enum State {
 
 /// What the watchdog wants done.
 pub(super) enum Due {
-    Flush,
+    /// Says whether work has ended since the last one. If not, what that handed over unfinished still is.
+    Flush(bool),
     Hang,
     /// The row that ends one.
     Back(Box<Hang>),
@@ -36,6 +37,8 @@ pub(super) struct Watchdog {
     state: State,
     /// When work last ended, else the first launch. `None` until there is one, and again after a pause.
     progress_ns: Option<i64>,
+    /// The progress as of the answer to the last flush, and whether that answer is still to come.
+    flushed: (Option<i64>, bool),
     /// The end and the name of the last kernel.
     last: (i64, Text),
     /// Of the kernels that were handed over unfinished, the one that was launched first.
@@ -72,6 +75,9 @@ impl Watchdog {
 
     /// `has_flushed` says, from before the last sweep, whether the interceptor has answered; `None` if it never does.
     pub(super) fn look(&mut self, paused: bool, has_flushed: Option<bool>, limits: Limits) -> Option<Due> {
+        if self.flushed.1 {
+            self.flushed = (self.progress_ns, has_flushed == Some(false));
+        }
         if let State::Silent(_) = self.state {
             return self.come_back().map(Due::Back);
         }
@@ -80,13 +86,15 @@ impl Watchdog {
         match self.state {
             _ if silence_ns < limits.hang_after.as_nanos() as i64 => (self.state = State::Watching, None).1,
             State::Asked(when) => {
-                let patience =
-                    has_flushed.map_or(limits.lag, |done| if done { Duration::ZERO } else { ANSWER_PATIENCE });
+                let patience = has_flushed
+                    .map_or(limits.lag, |done| if done { Duration::ZERO } else { limits.lag + ANSWER_PATIENCE });
                 (when.elapsed() >= patience).then_some(Due::Hang)
             }
             _ => {
-                (self.state, self.stuck) = (State::Asked(Instant::now()), None);
-                Some(Due::Flush)
+                let has_moved = self.progress_ns > self.flushed.0;
+                self.stuck.take_if(|_| has_moved);
+                (self.state, self.flushed.1) = (State::Asked(Instant::now()), true);
+                Some(Due::Flush(has_moved))
             }
         }
     }
