@@ -115,7 +115,8 @@ macro_rules! tables {
                 }
             }
 
-            pub(crate) fn push(&self, origin: &Origin, rows: &mut Rows) -> Option<$crate::table::Batch> {
+            /// Adds it to some rows, and returns a batch if that filled one.
+            pub fn push(&self, origin: &Origin, rows: &mut Rows) -> Option<$crate::table::Batch> {
                 match self { $(Self::$row(row) => rows.push(origin, row),)* }
             }
         }

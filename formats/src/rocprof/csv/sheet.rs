@@ -1,6 +1,5 @@
 //! A CSV file as people save it: with any delimiter, title lines, blank rows, and columns in any order and case.
 
-use std::borrow::Cow;
 use std::io::{self, BufRead, ErrorKind, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -76,7 +75,8 @@ impl<R: Read> Read for Watched<R> {
             .checked_sub(count)
             .ok_or_else(|| io::Error::other("a row is larger than 4 MiB, or a quote is never closed"))?;
         self.last = buffer[..count].last().copied().unwrap_or(self.last);
-        self.has_returns |= buffer[..count].windows(2).any(|pair| pair == b"\r\n");
+        let bytes = &buffer[..count];
+        self.has_returns = self.has_returns || (bytes.contains(&b'\r') && bytes.windows(2).any(|pair| pair == b"\r\n"));
         Ok(count)
     }
 }
@@ -94,24 +94,28 @@ pub(super) struct Row {
 }
 
 impl Row {
-    fn field(&mut self, column: &'static str) -> Option<Cow<'_, str>> {
+    fn field(&mut self, column: &'static str) -> &[u8] {
         let place = self.places.entry((column.as_ptr() as usize, column.len()));
-        let place = (*place.or_insert_with(|| {
+        let place = *place.or_insert_with(|| {
             let name = folded(column.as_bytes());
             self.doubled = self.doubled.or(self.header.doubled.contains(&name).then_some(column));
             self.header.columns.get(&name).copied()
-        }))?;
-        self.fields.get(place).map(String::from_utf8_lossy)
+        });
+        place.and_then(|place| self.fields.get(place)).unwrap_or_default()
     }
 
     pub(super) fn text(&mut self, column: &'static str) -> String {
-        let text = self.field(column).unwrap_or_default();
+        let text = String::from_utf8_lossy(self.field(column));
         text.strip_prefix('\'').filter(|rest| super::looks_like_a_formula(rest)).unwrap_or(&text).to_owned()
     }
 
     /// `None` where the column is absent or the field empty.
     pub(super) fn integer<T: TryFrom<i64>>(&mut self, column: &'static str) -> Result<Option<T>> {
-        let field = self.field(column).unwrap_or_default();
+        let field = self.field(column);
+        if let Some(number) = plain_integer(field).and_then(|number| T::try_from(number).ok()) {
+            return Ok(Some(number));
+        }
+        let field = String::from_utf8_lossy(field);
         let text = field.trim().trim_start_matches('\'');
         let text = text
             .split_at_checked(5)
@@ -143,7 +147,7 @@ impl Row {
     }
 
     pub(super) fn float(&mut self, column: &'static str) -> Result<f64> {
-        let field = self.field(column).unwrap_or_default().into_owned();
+        let field = String::from_utf8_lossy(self.field(column));
         let text = field.trim();
         let is_ambiguous = text
             .split_once(',')
@@ -159,6 +163,11 @@ impl Row {
     pub(super) fn has(&self, column: &str) -> bool {
         self.header.has(column)
     }
+}
+
+/// A number that needs no mending, as nearly every one is.
+fn plain_integer(field: &[u8]) -> Option<i64> {
+    std::str::from_utf8(field).ok()?.parse().ok()
 }
 
 /// A whole number with separators between its thousands, or with decimals that are zero.
