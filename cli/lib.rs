@@ -51,6 +51,7 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Diff(flags) => commands::diff(&flags, &registry),
         Command::Query(flags) => commands::query(&flags, &registry),
         Command::Top { once } => commands::top(once),
+        Command::Completions { shell } => commands::completions(shell),
         Command::Check { file } => commands::check(&file, &registry),
         Command::Doctor { self_test: false, .. } => commands::doctor(),
         Command::Doctor { config, .. } => commands::doctor().and_then(|_| commands::self_test(config.as_deref())),

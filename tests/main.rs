@@ -23,6 +23,7 @@ mod ranges;
 mod ranks;
 mod rocm;
 mod self_test;
+mod shipping;
 mod sinks;
 mod stages;
 mod support;

@@ -86,6 +86,11 @@ pub(crate) enum Command {
         #[arg(short, long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
+    /// Print a shell's completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// Work that gputap has a process of its own do, since it starts a vendor's library
     #[command(hide = true, subcommand)]
     Helper(Helper),

@@ -3,6 +3,7 @@
 mod attach;
 mod capture;
 mod check;
+mod completions;
 mod convert;
 mod demo;
 mod doctor;
@@ -26,6 +27,7 @@ use crate::summary::Summary;
 
 pub(crate) use attach::attach;
 pub(crate) use check::check;
+pub(crate) use completions::completions;
 pub(crate) use convert::{convert, convert_quietly};
 pub(crate) use demo::demo;
 pub(crate) use doctor::doctor;

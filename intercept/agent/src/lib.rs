@@ -5,6 +5,7 @@
 #![allow(unsafe_code, reason = "this crate is the boundary with C")]
 
 mod abi;
+mod api;
 mod attach;
 mod collectives;
 mod cuda;
