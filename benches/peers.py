@@ -88,7 +88,10 @@ def kernel_csv(gputap: str, scratch: Path) -> Round:
             row, later = rows[index % len(rows)], index // len(rows) * span
             times = {key: str(int(row[key]) + later) for key in ("Start_Timestamp", "End_Timestamp")}
             writer.writerow(row | times | {"Dispatch_Id": str(index + 1), "Correlation_Id": str(index + 1)})
-    return lambda: (seconds(gputap, "convert", "-i", path, "-d", tempfile.mkdtemp(dir=scratch)), in_python(DUCKDB, path))
+    return lambda: (
+        seconds(gputap, "convert", "-i", path, "-d", tempfile.mkdtemp(dir=scratch)),
+        in_python(DUCKDB, path),
+    )
 
 
 def kineto(gputap: str, scratch: Path) -> Round:
