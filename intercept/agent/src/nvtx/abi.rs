@@ -46,9 +46,9 @@ crate::abi::mirror! {
     const INT = 5 as "NVTX_PAYLOAD_ENTRY_TYPE_INT";
     const UINT64 = 18 as "NVTX_PAYLOAD_ENTRY_TYPE_UINT64";
     const SIZE = 22 as "NVTX_PAYLOAD_ENTRY_TYPE_SIZE";
-    const HAS_ENTRIES = 16 as "NVTX_PAYLOAD_SCHEMA_ATTR_ENTRIES";
-    const HAS_COUNT = 32 as "NVTX_PAYLOAD_SCHEMA_ATTR_NUM_ENTRIES";
-    const HAS_ID = 256 as "NVTX_PAYLOAD_SCHEMA_ATTR_SCHEMA_ID";
+    const HAS_ENTRIES = 16 as "NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_ENTRIES";
+    const HAS_COUNT = 32 as "NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_NUM_ENTRIES";
+    const HAS_ID = 256 as "NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_SCHEMA_ID";
 
     struct Module as "nvtxExtModuleInfo_t" {
         _version_and_size: [u16; 2],
