@@ -23,6 +23,19 @@ fn a_run_survives_each_format() {
 }
 
 #[test]
+fn collectives_and_allocations_keep_their_times_and_a_cut_by_share_is_the_same_in_each_format() {
+    let scratch = Scratch::new();
+    scratch.run("-r", "cuda join=7 repeat=20 { push=step kernel=k allocate=8 all-reduce=8 pop }");
+    assert_round_trips(&scratch);
+    convert(&scratch, "-i gputap-out --start 50% -d half").success();
+    assert!((1..40).contains(&stored::<Kernel>(&scratch.path("half")).len()));
+    for (format, _) in BOTH_WAYS {
+        convert(&scratch, &format!("-i {format} --start 50% -d {format}-half")).success();
+        assert_same(&tables(&scratch.path(&format!("{format}-half"))), &tables(&scratch.path("half")), format);
+    }
+}
+
+#[test]
 fn each_live_file_holds_what_the_runs_parquet_holds_and_a_folder_of_them_is_read_once() {
     let scratch = Scratch::new();
     record(&scratch, "--kernel-rename -f parquet rocpd json chrome jsonl csv -o out");

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::BufRead;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use gputap_core::internal::{
     AnyRow, ApiCall, Communicator, Device, Kernel, Marker, Text, Thread, Transfer, is_collective, text,
 };
@@ -16,6 +16,7 @@ use super::collectives::Call;
 use super::{NOTE, native};
 use crate::Recording;
 use crate::reading::json::Walk;
+use crate::reading::shift;
 use crate::rocprof::copy_named;
 use crate::writing::extras::Object;
 
@@ -207,9 +208,8 @@ struct Properties {
 
 #[derive(Default)]
 struct Reader {
-    /// Another profiler's one process, and the processes of a trace of ours.
+    /// Another profiler's one process.
     foreign: Option<usize>,
-    ours: Vec<usize>,
     pid: Option<i64>,
     rank: Option<i32>,
     world_size: Option<i32>,
@@ -226,14 +226,7 @@ impl Reader {
     fn event(&mut self, event: Event<'_>, recording: &mut Recording) -> Result<()> {
         let args: Arguments = event.arguments()?;
         match (&*event.ph, &*event.name, &args.gputap) {
-            ("M", NOTE, Some(note)) => {
-                self.ours.extend(
-                    (note.get("table").is_some_and(|table| table == "origin"))
-                        .then(|| recording.process(event.pid.0.unwrap_or(0)))
-                        .transpose()?,
-                );
-                return recording.add_note(note);
-            }
+            ("M", NOTE, Some(note)) => return recording.add_note(note),
             ("M", "process_name" | "thread_name", _) if self.names.len() < MAX_NAMES => {
                 let tid = event.tid.0.filter(|_| event.name == "thread_name");
                 self.names
@@ -245,10 +238,14 @@ impl Reader {
             ("s" | "f" | "t", ..) if event.cat != "fwdbwd" => return Ok(()),
             _ => {}
         }
-        let Some(row) = (event.ph == "X").then(|| event.row(&args)).transpose()?.flatten() else {
+        let Some(mut row) = (event.ph == "X").then(|| event.row(&args)).transpose()?.flatten() else {
             recording.skip(&format!("`{}` events", if event.cat.is_empty() { &event.ph } else { &event.cat }), 1);
             return Ok(());
         };
+        // Our notes have whole times, and are sorted among these rows.
+        if args.gputap.is_some() {
+            shift(&mut row, self.base_ns);
+        }
         if let AnyRow::ApiCall(ApiCall { start_ns, .. })
         | AnyRow::Marker(Marker { start_ns, .. })
         | AnyRow::Kernel(Kernel { start_ns, .. }) = row
@@ -279,7 +276,10 @@ impl Reader {
         walk.object(|walk, key| {
             match key {
                 "traceEvents" => walk.array(|walk| self.event(walk.read()?, recording))?,
-                "baseTimeNanoseconds" => self.base_ns = walk.read()?,
+                "baseTimeNanoseconds" => {
+                    ensure!(!recording.is_ours(), "in a trace of gputap's, {key} must come before traceEvents");
+                    self.base_ns = walk.read()?;
+                }
                 "deviceProperties" => self.devices = walk.read()?,
                 "host_name" => self.host = walk.read::<String>()?.into(),
                 "distributedInfo" => walk.object(|walk, key| match key {
@@ -294,7 +294,6 @@ impl Reader {
     }
 
     fn finish(self, recording: &mut Recording) -> Result<()> {
-        self.ours.iter().for_each(|&process| recording.about(process).base_ns = self.base_ns);
         let Some(process) = self.foreign else { return Ok(()) };
         let about = recording.about(process);
         (about.pid, about.rank, about.host, about.base_ns) =

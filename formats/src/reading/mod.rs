@@ -18,7 +18,7 @@ use gputap_core::internal::{AnyRow, Loss, Origin, Text, printable, text};
 
 pub use inputs::Inputs;
 pub(crate) use inputs::{Input, Kind, Progress, skip_mark};
-pub(crate) use replay::launches;
+pub(crate) use replay::{launches, shift};
 use sort::Sorter;
 
 use crate::{armnn, jsonl, kineto, parquet, rocprof};

@@ -168,7 +168,7 @@ impl<'a> Stamper<'a> {
 }
 
 /// Only a torch.profiler trace has a base, and only these kinds of row.
-fn shift(row: &mut AnyRow, base_ns: i64) {
+pub(crate) fn shift(row: &mut AnyRow, base_ns: i64) {
     let start_ns = match row {
         AnyRow::Kernel(row) => &mut row.start_ns,
         AnyRow::Transfer(row) => &mut row.start_ns,
