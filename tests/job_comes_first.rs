@@ -48,9 +48,8 @@ fn on_a_terminal(scratch: &Scratch, script: &str) -> (Running, File) {
     pty::unlockpt(&keyboard).unwrap();
     let terminal =
         pty::ioctl_tiocgptpeer(&keyboard, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
-    // The test runner may itself have been started with SIGINT ignored.
-    let mut command = scratch.command("env");
-    command.args(["--default-signal", "setsid", "--ctty", env!("CARGO_BIN_EXE_gputap"), "run", "--"]).arg(&*JOB);
+    let mut command = scratch.command("setsid");
+    command.args(["--ctty", env!("CARGO_BIN_EXE_gputap"), "run", "--"]).arg(&*JOB);
     (Running::adopt(command.args(script.split(' ')).stdin(terminal)), keyboard.into())
 }
 

@@ -21,6 +21,17 @@ impl Running {
 
     /// Starts a command that makes itself the leader of a group.
     pub(crate) fn adopt(command: &mut Command) -> Self {
+        #[expect(
+            unsafe_code,
+            reason = "a test runner in the background has SIGINT ignored, which its children inherit"
+        )]
+        // SAFETY: `signal` is async-signal-safe, so it may be called between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                Ok(())
+            });
+        }
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         Self { output: BufReader::new(child.stdout.take().unwrap()), child }
     }
