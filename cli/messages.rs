@@ -10,12 +10,14 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
+pub(crate) const ERROR: &str = "gputap: error: ";
+
 struct Plain;
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Plain {
     fn format_event(&self, context: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
         out.write_str(match *event.metadata().level() {
-            Level::ERROR => "gputap: error: ",
+            Level::ERROR => ERROR,
             Level::WARN => "gputap: warning: ",
             _ => "gputap: ",
         })?;

@@ -16,6 +16,7 @@ fn it_fails_where_a_record_is_withheld_or_wrong_and_cannot_run_without_a_gpu() {
         }
         assert_eq!(outcome.status.code(), Some(1));
     }
-    let outcome = Outcome::of(&mut scratch.gputap("doctor --self-test")).says("neither CUDA nor HIP finds a GPU");
+    let outcome =
+        Outcome::of(&mut scratch.gputap("doctor --self-test")).says("cannot run: neither CUDA nor HIP finds a GPU");
     assert_eq!(outcome.status.code(), Some(2));
 }

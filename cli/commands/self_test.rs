@@ -83,7 +83,7 @@ impl Test<'_> {
         ensure!(
             output.status.success(),
             "{} ({})",
-            said.lines().find(|line| line.contains("error")).unwrap_or(""),
+            said.lines().find(|line| line.contains("error")).unwrap_or("").trim_start_matches(messages::ERROR),
             output.status
         );
         let text = std::fs::read_to_string(folder.path().join("rows.jsonl"))?;
