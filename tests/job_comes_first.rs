@@ -92,6 +92,26 @@ fn a_signal_reaches_the_job_once_whether_it_was_sent_to_gputap_or_to_the_group()
 }
 
 #[test]
+fn a_job_in_a_group_of_its_own_gets_a_signal_once_also_when_each_process_is_sent_one() {
+    let scratch = Scratch::new();
+    let mut command = scratch.command(env!("CARGO_BIN_EXE_gputap"));
+    command.args(["run", "--", "setsid"]).arg(&*JOB).args("trap=10 trap=15 say=ready listen sleep=500".split(' '));
+    let mut run = Running::start(&mut command);
+    run.expect("ready");
+    // As a scheduler goes through a cgroup.
+    let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid())).unwrap();
+    for child in children.split_whitespace().filter_map(|pid| rustix::process::Pid::from_raw(pid.parse().unwrap())) {
+        rustix::process::kill_process(child, Signal::TERM).unwrap();
+    }
+    run.signal(Signal::TERM);
+    run.expect("signal 15");
+    rustix::process::kill_process_group(run.pid(), Signal::USR1).unwrap();
+    run.expect("signal 10");
+    let (status, rest) = run.finish();
+    assert_eq!((status.code(), rest.as_str()), (Some(0), ""));
+}
+
+#[test]
 fn a_forked_worker_has_its_own_rows_and_repeats_none_of_its_parents() {
     let scratch = Scratch::new();
     let script = "cuda push=step start=span mark=shared kernel=before \

@@ -56,7 +56,9 @@ fn with_on_error_continue_no_failure_stops_the_job_or_changes_its_status() {
 #[ignore = "needs user namespaces"]
 fn as_pid_1_it_reaps_orphans_and_two_containers_with_equal_pids_overwrite_nothing() {
     let scratch = Scratch::new();
-    let job = r#"for i in 1 2 3; do sh -c "true &"; done; "$0" mark=m sleep=500; ! grep -l zombie /proc/*/status"#;
+    // An orphan can be signalled until it has been reaped.
+    let job = r#"for i in 1 2 3; do orphan=$(sh -c "true & echo \$!")
+        timeout 60 sh -c "while kill -0 $orphan; do sleep 0.1; done" || exit; done; "$0" mark=m"#;
     for _ in 0..2 {
         Outcome::of(&mut contained(&scratch, &format!(r#"exec "$0" run --job same -- sh -c '{job}' "$1""#))).success();
     }

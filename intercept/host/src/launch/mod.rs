@@ -17,7 +17,7 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{Agent, Live};
-use witness::Witness;
+use witness::Witnesses;
 
 /// Signals that are meant for the job. gputap outlives them, to drain what the job does next.
 const FOR_THE_JOB: [Signal; 6] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
@@ -29,7 +29,7 @@ const INJECTION_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION
 pub struct Job {
     child: Child,
     signals: SelectAll<BoxStream<'static, Signal>>,
-    witness: Witness,
+    witnesses: Witnesses,
     /// It may be what keeps the interceptor's path alive.
     _agent: Agent,
 }
@@ -64,7 +64,7 @@ impl Job {
                 Ok(())
             });
         }
-        let witness = Witness::start()?;
+        let witnesses = Witnesses::start()?;
         let mut signals = SelectAll::new();
         // One that is ignored, as under nohup, stays ignored for the job only if we set no handler.
         for number in FOR_THE_JOB.into_iter().filter(|number| !is_ignored(number.as_raw())) {
@@ -73,7 +73,7 @@ impl Job {
         }
         let child = command.spawn()?;
         live.set_command(child.id());
-        Ok(Self { child, signals, witness, _agent: agent })
+        Ok(Self { child, signals, witnesses, _agent: agent })
     }
 
     /// Makes this process the job, with nothing of gputap in it. It returns only if that fails.
@@ -87,10 +87,14 @@ impl Job {
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         let (command, mut deaths) = (self.child.id(), signal(SignalKind::child())?);
         loop {
+            // Before the first wait too, for those that died before anyone listened.
+            if std::process::id() == 1 {
+                orphans::reap(command);
+            }
             tokio::select! {
                 status = self.child.wait() => return status,
                 Some(signal) = self.signals.next() => self.pass_on(signal).await,
-                Some(()) = deaths.recv(), if std::process::id() == 1 => orphans::reap(command),
+                Some(()) = deaths.recv() => {}
             }
         }
     }
@@ -107,10 +111,11 @@ impl Job {
     }
 
     async fn pass_on(&mut self, signal: Signal) {
-        let sent_to_all = self.witness.saw(signal.as_raw()).await;
         // The child is not reaped yet, so its pid is still its own.
         let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid as i32)) else { return };
-        if !sent_to_all || rustix::process::getpgid(Some(pid)) != Ok(rustix::process::getpgrp()) {
+        // SAFETY: they take and give plain numbers. rustix's cannot give the 0 of a group outside our PID namespace.
+        let in_our_group = unsafe { libc::getpgid(pid.as_raw_pid()) == libc::getpgrp() };
+        if !self.witnesses.saw(signal.as_raw(), in_our_group).await {
             let _ = rustix::process::kill_process(pid, signal);
         }
     }
