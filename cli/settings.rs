@@ -36,6 +36,7 @@ pub(crate) fn of_capture(flags: &CaptureFlags) -> Result<Config> {
     if !kinds.is_empty() {
         config.capture.trace = kinds;
     }
+    config.capture.preset = flags.preset.unwrap_or(config.capture.preset);
     config.capture.lossless |= flags.lossless;
     config.capture.armnn |= flags.armnn;
     control(&mut config.capture, &flags.control)?;

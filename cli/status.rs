@@ -21,8 +21,8 @@ pub(crate) struct Status {
     pub(crate) program: String,
     pub(crate) is_paused: bool,
     pub(crate) steps: u64,
-    /// The wall time and the busy time of the latest steps, of all ranks.
-    pub(crate) recent_ns: Vec<(i64, i64)>,
+    /// The wall time and the busy time of the latest steps, of all ranks. One between samples has no busy time.
+    pub(crate) recent_ns: Vec<(i64, Option<i64>)>,
     /// For a job with no steps: the share of the latest window in which kernels ran.
     pub(crate) kernel_share: Option<f64>,
     /// Name, calls, nanoseconds and share.

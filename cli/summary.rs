@@ -24,10 +24,11 @@ struct Totals {
     name_bytes: usize,
     steps: Histogram,
     busy: Histogram,
-    /// The wall time and the busy time of the latest steps.
-    recent_ns: VecDeque<(i64, i64)>,
+    /// The wall time and the busy time of the latest steps. One between two samples has no busy time.
+    recent_ns: VecDeque<(i64, Option<i64>)>,
     /// The start of the latest window, and the share of it that each process's kernels took.
     window: (i64, HashMap<i64, f64>),
+    is_sampled: bool,
     /// On request.
     statistics: Option<Statistics>,
 }
@@ -39,22 +40,24 @@ pub(crate) struct Summary(Arc<Mutex<Totals>>);
 impl Stage for Summary {
     fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
         let mut totals = self.0.lock();
-        for (origin, KernelStat { name, calls, total_ns, start_ns, duration_ns, .. }) in batch.rows() {
+        for (origin, KernelStat { name, calls, total_ns, start_ns, duration_ns, sampled, .. }) in batch.rows() {
+            totals.is_sampled |= sampled.is_some();
             if start_ns > totals.window.0 {
                 totals.window = (start_ns, HashMap::new());
             }
-            if let Some(length_ns) = duration_ns.filter(|_| start_ns == totals.window.0) {
+            if let Some(length_ns) = duration_ns.filter(|_| start_ns == totals.window.0 && sampled.is_none()) {
                 *totals.window.1.entry(origin.pid).or_default() += total_ns as f64 / length_ns.max(1) as f64;
             }
             totals.add(name, calls as u64, total_ns as u64);
         }
-        for (_, Step { duration_ns, busy_ns, .. }) in batch.rows() {
+        for (_, Step { duration_ns, busy_ns, sampled, .. }) in batch.rows() {
             if let Some(duration_ns) = duration_ns {
                 totals.steps.add(duration_ns);
-                totals.busy.add(busy_ns.unwrap_or(0));
+                let busy_ns = (sampled != Some(false)).then(|| busy_ns.unwrap_or(0));
+                busy_ns.into_iter().for_each(|busy_ns| totals.busy.add(busy_ns));
                 let is_full = totals.recent_ns.len() == RECENT_STEPS;
                 totals.recent_ns.pop_front_if(|_| is_full);
-                totals.recent_ns.push_back((duration_ns, busy_ns.unwrap_or(0)));
+                totals.recent_ns.push_back((duration_ns, busy_ns));
             }
         }
         if let Some(statistics) = &mut totals.statistics {
@@ -120,6 +123,8 @@ impl Summary {
             vec![format!("gputap: {} from {processes}", counts.into_iter().chain(rare).collect::<Vec<_>>().join(", "))];
         lines.extend(self.steps());
         lines.extend(self.kernel_lines());
+        lines
+            .extend(self.0.lock().is_sampled.then(|| "Kernels and copies are samples, by the light preset".to_owned()));
         lines.extend(losses(report));
         lines.extend(remarks);
         lines.extend(report.locations.iter().map(|line| printable(line, 4096)));
@@ -137,7 +142,7 @@ impl Summary {
     }
 
     /// How many steps there were, the latest, and the share of the latest window that a process's kernels took.
-    pub(crate) fn lately(&self) -> (u64, Vec<(i64, i64)>, Option<f64>) {
+    pub(crate) fn lately(&self) -> (u64, Vec<(i64, Option<i64>)>, Option<f64>) {
         let Totals { steps, recent_ns, window: (_, shares), .. } = &*self.0.lock();
         let share = (!shares.is_empty()).then(|| shares.values().sum::<f64>() / shares.len() as f64);
         (steps.count as u64, recent_ns.iter().copied().collect(), share)

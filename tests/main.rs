@@ -15,6 +15,7 @@ mod counters;
 mod documentation;
 mod examples;
 mod job_comes_first;
+mod light;
 mod other_readers;
 mod otlp;
 mod pausing;

@@ -16,8 +16,13 @@ steady AS (
     WHERE duration_ns IS NOT NULL AND (first_step IS NULL OR step BETWEEN first_step AND last_step)
 ),
 stored AS (
-    SELECT count(*) * 1e0 AS steps FROM (SELECT DISTINCT run, pid, step FROM steady) each_step
+    SELECT count(*) * 1e0 AS steps, sum(has_work) * 1e0 AS traced_steps
+    FROM (SELECT max(CASE WHEN kind = 'range' THEN 0 ELSE 1 END) AS has_work FROM steady GROUP BY run, pid, step) each_step
+),
+-- The light preset has all steps' ranges, and the work of a few.
+divided AS (
+    SELECT steady.*, CASE WHEN kind = 'range' THEN steps ELSE traced_steps END AS steps FROM steady CROSS JOIN stored
 )
 SELECT kind, name, count(*) / max(steps) AS calls, sum(duration_ns) / max(steps) AS total_ns
-FROM steady CROSS JOIN stored
+FROM divided
 GROUP BY kind, name ORDER BY total_ns DESC, name LIMIT 20000

@@ -1,11 +1,12 @@
 -- Where each rank's time on the GPU went, from its first kernel or copy to its last. There is a row for each step, and
 -- one more for each idle gap of a millisecond or longer. A gap belongs to the step of the work that ends it.
+-- The time between two samples of the light preset is in no row.
 WITH work AS (
-    SELECT rank, pid, step, start_ns, start_ns + duration_ns AS end_ns,
+    SELECT rank, pid, "sample" AS period, step, start_ns, start_ns + duration_ns AS end_ns,
         CASE WHEN coalesce(original_name, name) LIKE '%nccl%' OR name LIKE 'rccl%' THEN 1 ELSE 0 END AS kind
     FROM kernels WHERE duration_ns IS NOT NULL
     UNION ALL
-    SELECT rank, pid, step, start_ns, start_ns + duration_ns, 2 FROM copies WHERE duration_ns IS NOT NULL
+    SELECT rank, pid, "sample", step, start_ns, start_ns + duration_ns, 2 FROM copies WHERE duration_ns IS NOT NULL
 ),
 -- How far the work before each piece reaches: that of compute, of all kernels, and of everything.
 reach AS (
@@ -14,7 +15,7 @@ reach AS (
         max(CASE WHEN kind <= 1 THEN end_ns END) OVER earlier AS kernel_reach,
         max(end_ns) OVER earlier AS work_reach
     FROM work
-    WINDOW earlier AS (PARTITION BY rank ORDER BY start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    WINDOW earlier AS (PARTITION BY rank, period ORDER BY start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
 ),
 -- What each piece adds to those three unions.
 added AS (

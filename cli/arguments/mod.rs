@@ -184,6 +184,9 @@ pub(crate) struct AttachFlags {
 pub(crate) struct CaptureFlags {
     #[command(flatten)]
     pub(crate) output: OutputFlags,
+    /// `light` traces kernels and copies for a few seconds of each minute, and the rest always [default: full]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) preset: Option<gputap_config::Preset>,
     /// Make the job wait for gputap, where records would else be dropped and counted
     #[arg(long)]
     pub(crate) lossless: bool,

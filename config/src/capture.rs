@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::{Bytes, CollectionPeriod, CounterName, Iterations, LightPattern, Pattern, PcMethod, PcUnit, Period};
+use crate::{
+    Bytes, CollectionPeriod, CounterName, Iterations, LightPattern, Pattern, PcMethod, PcUnit, Period, Preset,
+};
 
 /// What is recorded in the job, and how.
 #[derive(Clone, Debug, Deserialize)]
@@ -17,6 +19,12 @@ pub struct Capture {
     /// The kinds of record.
     #[serde(deserialize_with = "some_kinds")]
     pub trace: Vec<Trace>,
+    /// Whether all work on the GPU is traced, or samples of it.
+    pub preset: Preset,
+    /// How often a sample begins.
+    pub sample_every: Period,
+    /// How long one lasts.
+    pub sample_for: Period,
     /// A pattern for the names of the ranges that are steps.
     #[serde(deserialize_with = "light_pattern")]
     pub step_marker: String,
@@ -126,6 +134,9 @@ impl Default for Capture {
     fn default() -> Self {
         Self {
             trace: vec![Trace::Kernel, Trace::Copy, Trace::Marker, Trace::Launch],
+            preset: Preset::Full,
+            sample_every: Period(Duration::from_secs(60)),
+            sample_for: Period(Duration::from_secs(3)),
             step_marker: r"^(step|ProfilerStep)\b".to_owned(),
             step_kernel: "multi_tensor_apply".parse().expect("it is a pattern"),
             lossless: false,

@@ -44,7 +44,7 @@ impl FromStr for LightPattern {
     }
 }
 
-/// Which of a kernel's launches, counted from 1: `1-3,7`, with rocprofv3's brackets or without. None stands for all.
+/// Which of a kernel's launches, counted from 1: `1-3,7`, with rocprofv3's brackets or without. None stands for the default.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Iterations(Vec<(u32, u32)>);
 
@@ -74,6 +74,7 @@ macro_rules! choices {
     ($($(#[$doc:meta])* $name:ident { $($variant:ident $word:literal,)* })*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+        #[non_exhaustive]
         pub enum $name { $(#[doc = $word] #[serde(rename = $word)] $variant,)* }
 
         impl $name {
@@ -94,6 +95,8 @@ macro_rules! choices {
 }
 
 choices! {
+    /// How much of the GPU's work is traced.
+    Preset { Full "full", Light "light", }
     /// How an AMD GPU is sampled.
     PcMethod { HostTrap "host_trap", Stochastic "stochastic", }
     /// What lies between two samples.

@@ -18,7 +18,7 @@ use serde::de::IgnoredAny;
 
 pub use capture::{Capture, PauseCalls, Trace};
 pub use error::{Error, nearest, ranked};
-pub use hardware::{CounterName, Iterations, LightPattern, MAX_COUNTERS, PcMethod, PcUnit};
+pub use hardware::{CounterName, Iterations, LightPattern, MAX_COUNTERS, PcMethod, PcUnit, Preset};
 pub use options::Options;
 pub use units::{Bytes, CollectionPeriod, JobId, Length, Pattern, Period, Secrets};
 

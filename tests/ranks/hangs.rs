@@ -4,18 +4,11 @@ use gputap_core::internal::{Hang, Kernel};
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{Vendor, ranks};
+use super::{Vendor, ranks, wait_for_hangs};
 use crate::answers::{assert_has, each, report};
 use crate::support::{Outcome, Receiver, Running, Scratch, attribute, eventually, files, tally};
 
 const SOON: &str = "capture = { hang_after = '2s', flush_every = '100ms' }\n";
-
-/// Waits until so many rows of `hangs` can be read.
-fn wait_for_hangs(scratch: &Scratch, count: usize) {
-    let mut query = scratch.gputap("query gputap-out -f csv");
-    query.arg("SELECT count(*) AS n FROM hangs");
-    eventually(|| (Outcome::of(&mut query).stdout == format!("n\n{count}\n")).then_some(()));
-}
 
 #[test]
 fn a_stuck_kernel_is_named_and_kept_once_and_the_recorder_is_written_out() {

@@ -7,16 +7,16 @@ mod one_bucket;
 
 use std::process::Command;
 
-use crate::support::{JOB, ROCM_JOB, Scratch};
+use crate::support::{JOB, Outcome, ROCM_JOB, Scratch, eventually};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Vendor {
+pub(crate) enum Vendor {
     Nvidia,
     Amd,
 }
 
 /// One gputap around a rank for each script.
-fn ranks(scratch: &Scratch, vendor: Vendor, flags: &str, scripts: &[String]) -> Command {
+pub(crate) fn ranks(scratch: &Scratch, vendor: Vendor, flags: &str, scripts: &[String]) -> Command {
     let line = |(rank, script)| format!("RANK={rank} WORLD_SIZE={} \"$0\" cuda {script} <&3 &\n", scripts.len());
     let lines: String = scripts.iter().enumerate().map(line).collect();
     let mut command = scratch.gputap(&format!("run {flags} -- sh -c"));
@@ -26,4 +26,11 @@ fn ranks(scratch: &Scratch, vendor: Vendor, flags: &str, scripts: &[String]) -> 
         Vendor::Amd => command.arg(&*ROCM_JOB).env("ROCM_PATH", ROCM_JOB.ancestors().nth(2).unwrap()),
     };
     command
+}
+
+/// Waits until so many rows of `hangs` can be read.
+pub(crate) fn wait_for_hangs(scratch: &Scratch, count: usize) {
+    let mut query = scratch.gputap("query gputap-out -f csv");
+    query.arg("SELECT count(*) AS n FROM hangs");
+    eventually(|| (Outcome::of(&mut query).stdout == format!("n\n{count}\n")).then_some(()));
 }

@@ -38,6 +38,13 @@ impl Report {
             all.push(format!("There is no data for {ranks}. A late or missing rank may be among them."));
         }
         all.extend(self.processes.iter().filter_map(death));
+        if self.extent.flag("is_sampled") {
+            all.push(
+                "Kernels and copies are samples, by the light preset. Their counts and times, and each rank's, cover \
+                 the samples alone."
+                    .into(),
+            );
+        }
         if lacks_detail(&self.extent) {
             all.push(format!(
                 "{} of {} kernels are stored in detail. Steps and top kernels are whole; the rest covers what is \

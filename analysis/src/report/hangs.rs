@@ -38,7 +38,11 @@ fn silence_at<'a>(silences: &[&'a Row], time_ns: i64) -> Option<&'a Row> {
 
 fn whereabouts(silence: &Row) -> String {
     let kernel = printable(short_name(&silence.text("name")), 80);
-    let kernel = if silence.flag("is_stuck") { format!("stuck in {kernel}") } else { format!("silent after {kernel}") };
+    let kernel = match (silence.flag("is_stuck"), kernel.is_empty()) {
+        (true, _) => format!("stuck in {kernel}"),
+        (false, false) => format!("silent after {kernel}"),
+        (false, true) => "silent".to_owned(),
+    };
     let ranges = printable(&silence.text("open_ranges").replace('\n', ", "), 160);
     if ranges.is_empty() { kernel } else { format!("{kernel}, inside {ranges}") }
 }

@@ -51,9 +51,11 @@ fn summary(Seen { pid, status }: &Seen) -> Row<'static> {
         return row(5, [&*pid.to_string(), "", "", "", "", "no answer", "it is stopped, or waits for a sink"]).red();
     };
     let latest = &status.recent_ns[status.recent_ns.len().saturating_sub(LATEST)..];
-    let (wall_ns, busy_ns) = latest.iter().fold((0.0, 0.0), |all, step| (all.0 + step.0 as f64, all.1 + step.1 as f64));
+    let wall_ns: f64 = latest.iter().map(|step| step.0 as f64).sum();
+    let traced = status.recent_ns.iter().rev().filter_map(|step| Some((step.0 as f64, step.1? as f64))).take(LATEST);
+    let (traced_ns, busy_ns) = traced.fold((0.0, 0.0), |all, step| (all.0 + step.0, all.1 + step.1));
     let step = if latest.is_empty() { "-".into() } else { shown_time(wall_ns / latest.len() as f64) };
-    let busy = (wall_ns > 0.0).then(|| busy_ns / wall_ns).or(status.kernel_share);
+    let busy = (traced_ns > 0.0).then(|| busy_ns / traced_ns).or(status.kernel_share);
     let busy = busy.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share.min(1.0)));
     let ((word, color), job) = (state(status), safe(&format!("{} ({})", status.program, status.job)));
     row(5, [pid.to_string(), grouped(status.steps), step, busy, grouped(status.lost), word.into(), job]).fg(color)

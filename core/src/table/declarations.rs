@@ -81,6 +81,8 @@ tables! {
         backend: Option<Text>,
         /// True if it had to be handed over before it had ended, at a hang or at exit. Else null.
         unfinished: Option<bool>,
+        /// With the `light` preset, the period in which it was sampled, counted from 1970. Else null.
+        sample: Option<i64>,
     }
 
     /// A copy or a memset. Columns that `kernels` has too mean the same.
@@ -119,6 +121,8 @@ tables! {
         graph_id: Option<i64>,
         /// The GPU that it went to, where that is known to be another.
         target_device: Option<i32>,
+        /// The period in which it was sampled.
+        sample: Option<i64>,
     }
 
     /// An allocation or a free, as the driver sees it: a framework's caching allocator makes few.
@@ -367,6 +371,8 @@ tables! {
         p99_ns: i64,
         /// The durations as `bucket:count` pairs, parted by spaces, which add up over rows. Bucket `i` ends at 2^((i + 1) / 128) seconds.
         histogram: Text,
+        /// True with the `light` preset: it has only the calls that fell into a sample. Else null.
+        sampled: Option<bool>,
     }
 
     /// A training step.
@@ -375,7 +381,7 @@ tables! {
         name: Text,
         /// When its range opened; else when the last step ended on the GPU.
         start_ns: i64,
-        /// Its wall time. Null if its range never closed, and in a `late` row.
+        /// Its wall time. Null if its range never closed, in a `late` row, and where the optimizer's kernels were not traced in part of it.
         duration_ns: Option<i64>,
         /// Its number, as in the other tables.
         step: i64,
@@ -387,6 +393,8 @@ tables! {
         kernel_ns: Option<i64>,
         /// How long at least one of its kernels or copies was running.
         busy_ns: Option<i64>,
+        /// With the `light` preset, whether it fell into a sample. If not, the three columns before are null.
+        sampled: Option<bool>,
     }
 
     /// A reading of a GPU, or of a counter of Arm NN's, at one time.

@@ -214,7 +214,7 @@ impl Recording {
             }
             // Step ranges make their rows anew. Of other steps, the bounds stay.
             AnyRow::Step(row) if recomputes && row.rule == "optimizer" => {
-                row.launches = None;
+                (row.launches, row.sampled) = (None, None);
                 (Some(row.start_ns), row.duration_ns, 0)
             }
             AnyRow::Step(_) | AnyRow::KernelStat(_) if recomputes => return Ok(()),

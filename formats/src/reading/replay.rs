@@ -197,7 +197,7 @@ impl Current<'_> {
             intake.flush();
         }
         self.after_aggregate |=
-            matches!(&row, AnyRow::KernelStat(_)) || matches!(&row, AnyRow::Step(step) if step.launches.is_some());
+            matches!(&row, AnyRow::KernelStat(_)) || matches!(&row, AnyRow::Step(step) if step.is_added_up());
         shift(&mut row, self.about.base_ns);
         if !self.about.is_ours {
             self.stamper.stamp(&mut row);

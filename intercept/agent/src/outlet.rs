@@ -39,6 +39,13 @@ pub(crate) fn nap() {
     std::thread::sleep(Duration::from_micros(200));
 }
 
+impl Session {
+    /// Has gputap tell the user why so many things are missing, from a place that has no outlet.
+    pub(crate) fn tell(&'static self, text: &str, lost: u64) {
+        Outlet::new(self, None, 0).lost(text, lost);
+    }
+}
+
 impl Outlet {
     pub(crate) fn new(session: &'static Session, seat: Option<usize>, tid: u32) -> Self {
         Self {

@@ -35,6 +35,11 @@ impl Steps {
         if state & 1 == 1 { (state >> 1) as u32 } else { 0 }
     }
 
+    /// How many have begun, which is the last one as records carry it.
+    pub(crate) fn begun(&self) -> u32 {
+        (self.state.load(Relaxed) >> 1) as u32
+    }
+
     fn begin(&self) -> bool {
         self.state.fetch_update(Relaxed, Relaxed, |state| (state & 1 == 0).then_some(state + 3)).is_ok()
     }

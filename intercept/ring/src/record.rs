@@ -135,6 +135,10 @@ pub const MANY: u32 = 4;
 pub const UNLISTED: u32 = 64;
 /// A [`Call`] that launched a kernel for its thread's last [`Collective`]s.
 pub const OF_COLLECTIVES: u32 = 128;
+/// A [`Call`] in one of the samples of the `light` preset.
+pub const SAMPLED: u32 = 256;
+/// One between them. Its work may come or not.
+pub const UNSAMPLED: u32 = 512;
 
 /// A [`Collective`] that shares no kernel with those before it. One can be [`PAUSED`] too.
 pub const FIRST: u16 = 1;

@@ -49,6 +49,10 @@ settings! {
     lossless: bool,
     /// How often the vendor's library is asked for its records.
     flush_ms: u64,
+    /// How often a sample of the GPU's work begins; 0 to trace all of it.
+    sample_every_ms: u64,
+    /// How long one lasts.
+    sample_for_ms: u64,
     /// Load the vendor's library at all.
     gpu: bool,
     /// Record kernels.
@@ -81,7 +85,7 @@ settings! {
     kernel_include: String,
     /// One for those that do not; empty for none.
     kernel_exclude: String,
-    /// Which of each kernel's launches get them, as `1-3 7-7`; empty for all.
+    /// Which of each kernel's launches get them, as `1-3 7-7`; empty for all, or for a thread trace the first.
     kernel_iterations: String,
     /// Sample a few counters on a timer.
     timer_counters: bool,

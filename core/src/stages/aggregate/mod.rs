@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use gputap_config::{Options, Period};
 use serde::Deserialize;
 
-use crate::table::declarations::Step;
+use crate::table::declarations::{KernelStat, Step};
 use crate::table::{Origin, Text, batches};
 use crate::{Batch, Emitter, Run, Stage, Table};
 use steps::Steps;
@@ -61,6 +61,7 @@ struct Process {
     /// Whether its raw rows came before any aggregates of them. Those are then replaced. Else they stand: an earlier
     /// stage has dropped the raw rows, or a recording has brought its own.
     recomputes: Option<bool>,
+    is_sampled: bool,
     touched: Instant,
 }
 
@@ -75,7 +76,8 @@ struct Aggregate {
 impl Aggregate {
     fn of(&mut self, origin: Origin) -> &mut Process {
         let (windows, now) = (Windows::new(self.config.window.0), Instant::now());
-        let fresh = Process { windows, steps: Steps::default(), recomputes: self.recomputes, touched: now };
+        let (steps, recomputes) = (Steps::default(), self.recomputes);
+        let fresh = Process { windows, steps, recomputes, is_sampled: false, touched: now };
         let process = self.processes.entry(origin).or_insert(fresh);
         process.touched = now;
         process
@@ -84,12 +86,14 @@ impl Aggregate {
     fn add_work(&mut self, batch: &Batch) {
         let is_kernel = batch.table() == Table::Kernels;
         let (names, devices) = (batch.column::<Text>("name"), batch.column("device"));
-        let [starts, durations, steps] = ["start_ns", "duration_ns", "step"].map(|column| batch.column::<i64>(column));
+        let [starts, durations, steps, samples] =
+            ["start_ns", "duration_ns", "step", "sample"].map(|column| batch.column::<i64>(column));
         for (origin, rows) in batch.by_origin() {
             let process = self.of(origin);
             if !*process.recomputes.get_or_insert(true) {
                 continue;
             }
+            process.is_sampled |= rows.iter().any(|&row| samples[row].is_some());
             for row in rows {
                 let (start_ns, duration_ns) = (starts[row].unwrap_or(0), durations[row]);
                 if let (true, Some(name), Some(duration_ns)) = (is_kernel, &names[row], duration_ns) {
@@ -105,7 +109,7 @@ impl Aggregate {
     fn add_steps(&mut self, batch: &Batch, out: &mut Emitter) -> Result<()> {
         let mut passing = Vec::new();
         for (origin, step) in batch.rows::<Step>() {
-            let (process, is_added_up) = (self.of(origin), step.launches.is_some());
+            let (process, is_added_up) = (self.of(origin), step.is_added_up());
             let recomputes = *process.recomputes.get_or_insert(!is_added_up);
             let passes = is_added_up && !recomputes;
             if !(passes || (recomputes && process.steps.bound(step, process.touched))) {
@@ -121,8 +125,9 @@ impl Aggregate {
         let (mut stats, mut steps, mut late) = (Vec::new(), Vec::new(), Vec::new());
         for (origin, process) in self.processes.iter_mut().filter(|(origin, _)| only.is_none_or(|only| only == *origin))
         {
-            stats.extend(process.windows.take(due).into_iter().map(|row| (origin, row)));
-            for row in process.steps.take(due) {
+            let sampled = process.is_sampled.then_some(true);
+            stats.extend(process.windows.take(due).into_iter().map(|row| (origin, KernelStat { sampled, ..row })));
+            for row in process.steps.take(due, process.is_sampled) {
                 if row.rule == steps::LATE { late.push((origin, row)) } else { steps.push((origin, row)) }
             }
         }

@@ -12,6 +12,13 @@ const STEP_BYTES: usize = 2 * size_of::<Open>();
 /// A list's capacity is up to twice its length.
 const SPAN_BYTES: usize = 2 * size_of::<(i64, i64)>();
 
+impl Step {
+    /// Whether an `aggregate` stage has added up its work.
+    pub fn is_added_up(&self) -> bool {
+        self.launches.is_some() || self.sampled.is_some()
+    }
+}
+
 struct Open {
     row: Option<Step>,
     launches: i64,
@@ -87,7 +94,7 @@ impl Steps {
         is_new
     }
 
-    pub(super) fn take(&mut self, due: Due) -> Vec<Step> {
+    pub(super) fn take(&mut self, due: Due, is_sampled: bool) -> Vec<Step> {
         let (mut older, written) = (0..self.open.len() / 2, self.written);
         let taken = self.open.extract_if(.., |&step, open| match due {
             Due::Quiet(lag) => (open.row.is_some() || Some(step) <= written) && open.touched.elapsed() >= lag,
@@ -101,8 +108,11 @@ impl Steps {
             let is_late = Some(step) <= self.written || (self.written.is_some() && matches!(due, Due::OlderHalf));
             let late = || Step { name: text!("step"), start_ns: open.first_ns, step, rule: LATE, ..Step::default() };
             self.written = self.written.max(open.row.is_some().then_some(step));
-            let (launches, kernel_ns, busy_ns) = (Some(open.launches), Some(open.kernel_ns), Some(open.busy_ns));
-            rows.extend(open.row.or(is_late.then(late)).map(|row| Step { launches, kernel_ns, busy_ns, ..row }));
+            let sampled = is_sampled.then_some(open.first_ns != i64::MAX);
+            let [launches, kernel_ns, busy_ns] =
+                [open.launches, open.kernel_ns, open.busy_ns].map(|sum| (sampled != Some(false)).then_some(sum));
+            let row = open.row.or(is_late.then(late));
+            rows.extend(row.map(|row| Step { launches, kernel_ns, busy_ns, sampled, ..row }));
         }
         if matches!(due, Due::OlderHalf) {
             // One step can outgrow the budget by itself.

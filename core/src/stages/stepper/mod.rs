@@ -85,6 +85,7 @@ fn events_of(batch: &Batch, Pattern(optimizer): &Pattern) -> Vec<Option<Event>> 
         }
     };
     let (starts, durations, tids) = (batch.column("start_ns"), batch.column("duration_ns"), batch.column("tid"));
+    let samples = batch.column("sample");
     let event = |(row, (kind, moment)): (usize, (Option<Kind>, _))| {
         let start_ns: i64 = starts[row]?;
         Some(Event {
@@ -93,6 +94,7 @@ fn events_of(batch: &Batch, Pattern(optimizer): &Pattern) -> Vec<Option<Event>> 
             start_ns,
             end_ns: start_ns.saturating_add(durations[row].unwrap_or(0)),
             tid: tids[row],
+            sample: samples[row],
         })
     };
     kinds.into_iter().zip(moments(batch)).enumerate().map(event).collect()

@@ -29,6 +29,7 @@ pub(super) struct Event {
     pub(super) start_ns: i64,
     pub(super) end_ns: i64,
     pub(super) tid: Option<i64>,
+    pub(super) sample: Option<i64>,
 }
 
 /// The step that has not ended yet.
@@ -40,6 +41,8 @@ struct Current {
     /// The thread of its first kernel that is not the optimizer's.
     first_thread: Option<Option<i64>>,
     has_other_threads: bool,
+    /// Whether it runs from one sample into the next, so that an unknown number of steps lie in it.
+    has_gap: bool,
 }
 
 #[derive(Default)]
@@ -51,6 +54,7 @@ pub(super) struct Timeline {
     current: Current,
     /// The latest of the optimizer's kernels that has come.
     last_optimizer: Option<Moment>,
+    sample: Option<i64>,
     ended: bool,
 }
 
@@ -105,6 +109,8 @@ impl Timeline {
         if event.kind == Kind::Resume {
             return None;
         }
+        current.has_gap |=
+            std::mem::replace(&mut self.sample, event.sample).is_some_and(|last| Some(last) != event.sample);
         let start_ns = *current.start_ns.get_or_insert(event.start_ns);
         if event.kind == Kind::Work {
             current.has_other_threads |= *current.first_thread.get_or_insert(event.tid) != event.tid;
@@ -121,7 +127,8 @@ impl Timeline {
             *end = event.moment;
             return None;
         }
-        let duration_ns = Some(event.end_ns.saturating_sub(start_ns).saturating_sub(current.paused_ns).max(0));
+        let duration_ns = event.end_ns.saturating_sub(start_ns).saturating_sub(current.paused_ns).max(0);
+        let duration_ns = (!current.has_gap).then_some(duration_ns);
         *current = Current { start_ns: Some(event.end_ns), ..Current::default() };
         if self.ends.len() == REMEMBERED_STEPS {
             self.ends.pop_front();

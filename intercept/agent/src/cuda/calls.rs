@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gputap_ring::record::{Api, Call, Kind, LAUNCH};
+use gputap_ring::record::{Api, Call, Kind, LAUNCH, SAMPLED, UNSAMPLED};
 
 use super::abi::{CallbackData, DRIVER_API, ENTER, RESOURCE, SUCCESS};
 use crate::collectives::CAPTURES;
@@ -62,7 +62,8 @@ struct Entered {
     domain: u32,
     id: u32,
     step: u32,
-    paused: u16,
+    /// Whether it is paused, and whether it is in a sample.
+    flags: u32,
     start: u64,
 }
 
@@ -98,8 +99,10 @@ pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, da
 
 #[inline]
 fn enter(thread: &mut Thread, domain: u32, id: u32, correlation: u32) {
-    let (step, paused) = (thread.session.steps.current(), thread.paused());
-    let entered = Entered { correlation, domain, id, step, paused, start: thread.now() };
+    let step = thread.session.steps.current();
+    let sample = super::tracer().filter(|_| thread.session.settings.sample_every_ms > 0).map(|it| &it.sample);
+    let flags = u32::from(thread.paused()) | sample.map_or(0, |it| if it.takes(step) { SAMPLED } else { UNSAMPLED });
+    let entered = Entered { correlation, domain, id, step, flags, start: thread.now() };
     let calls = &mut thread.calls;
     // A call whose exit was never reported must not hold its place for good.
     if calls.depth == calls.entered.len() {
@@ -117,7 +120,7 @@ unsafe fn exit(thread: &mut Thread, domain: u32, id: u32, data: &CallbackData) {
     let is_this = |call: &Entered| (call.correlation, call.domain, call.id) == (data.correlation, domain, id);
     let Some(depth) = calls.entered[..calls.depth].iter().rposition(is_this) else { return };
     calls.depth = depth;
-    let Entered { correlation, step, paused, start, .. } = calls.entered[depth];
+    let Entered { correlation, step, flags, start, .. } = calls.entered[depth];
     // The driver call that a runtime call makes shares its id, and is no call of the job's.
     let is_inner = calls.entered[..depth].iter().any(|outer| outer.correlation == correlation);
     if calls.last.0 != (domain, id) {
@@ -147,8 +150,7 @@ unsafe fn exit(thread: &mut Thread, domain: u32, id: u32, data: &CallbackData) {
         thread.outlet.count_dropped(Kind::VendorDrop, 1);
     }
     let api = if domain == DRIVER_API { Api::CudaDriver } else { Api::CudaRuntime };
-    let flags =
-        api.flags() | if launched { LAUNCH | thread.collectives.flags(name.bytes) } else { 0 } | u32::from(paused);
+    let flags = flags | api.flags() | if launched { LAUNCH | thread.collectives.flags(name.bytes) } else { 0 };
     let (marker, correlation) = (thread.stack.innermost(), unwrap_correlation(correlation));
     let call = Call { name: name.id, start, end, correlation, marker: marker.id, step, flags };
     thread.outlet.emit(&call, &[name, marker]);

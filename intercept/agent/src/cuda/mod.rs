@@ -6,6 +6,7 @@ mod buffers;
 mod calls;
 pub(crate) mod hardware;
 mod library;
+mod samples;
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -19,13 +20,13 @@ use gputap_ring::Hold;
 
 use crate::lock;
 use crate::name::Name;
-use crate::outlet::Outlet;
 use crate::session::{self, Session};
 use abi::*;
 use activity::Delivery;
 pub(crate) use calls::OpenCalls;
 use hardware::Hardware;
 use library::Cupti;
+use samples::{Phase, Sample};
 
 /// More than any release has functions in the driver's API.
 const CALLBACK_IDS: u32 = 4096;
@@ -46,12 +47,13 @@ struct Tracer {
     session: &'static Session,
     subscriber: usize,
     hardware: Option<&'static Hardware>,
+    sample: Sample,
     delivery: Mutex<Delivery>,
     /// Held around each flush. False once CUPTI must not be called again.
     running: Mutex<bool>,
 }
 
-/// Each gputap that attaches gets a new one. None is ever freed.
+/// Each attach makes a new one, as does taking CUPTI back. None is ever freed, since a callback may still be using it.
 static TRACER: AtomicPtr<Tracer> = AtomicPtr::new(null_mut());
 /// Whether the last flush has been made. Later exit handlers can still launch work, which then never arrives.
 static EXITED: AtomicBool = AtomicBool::new(false);
@@ -110,11 +112,11 @@ fn finalize() -> bool {
 /// Starts tracing, or else has the user told why not.
 pub(crate) fn start_or_tell(session: &'static Session) -> bool {
     if session.settings.att {
-        Outlet::new(session, None, 0).lost("threads are not traced: that is AMD's. On NVIDIA, use --pc-sampling", 1);
+        session.tell("threads are not traced: that is AMD's. On NVIDIA, use --pc-sampling", 1);
     }
     let is_lent = session.segment.must_lend();
     if is_lent { crate::spawn_without_signals(move || take_back(session)) } else { start(session) }
-        .map_err(|cause| Outlet::new(session, None, 0).notice(&format!("GPU work is not recorded: {cause}")))
+        .map_err(|cause| session.tell(&format!("GPU work is not recorded: {cause}"), 0))
         .is_ok()
 }
 
@@ -128,7 +130,7 @@ fn take_back(session: &'static Session) {
         } else if tried.is_none_or(|when| when.elapsed() > ASK_AGAIN_AFTER) {
             let Err(cause) = start(session) else { return };
             if tried.replace(Instant::now()).is_none() {
-                Outlet::new(session, None, 0).lost(&format!("GPU work is not recorded for now: {cause}"), 1);
+                session.tell(&format!("GPU work is not recorded for now: {cause}"), 1);
             }
             segment.set_hold(Hold::None);
         }
@@ -148,8 +150,9 @@ fn start(session: &'static Session) -> Result<(), String> {
         result => cupti.check("to subscribe", result)?,
     }
     let hardware = Hardware::new(&cupti, session);
-    let (delivery, running) = (Mutex::new(Delivery::new(session)), Mutex::new(true));
-    let tracer: &Tracer = Box::leak(Box::new(Tracer { cupti, session, subscriber, hardware, delivery, running }));
+    let (sample, delivery, running) = (Sample::new(), Mutex::new(Delivery::new(session)), Mutex::new(true));
+    let tracer = Tracer { cupti, session, subscriber, hardware, sample, delivery, running };
+    let tracer: &Tracer = Box::leak(Box::new(tracer));
     TRACER.store(std::ptr::from_ref(tracer).cast_mut(), Release);
     // Callbacks come first, so that in a job that is running no kernel lacks its launch.
     let started = tracer
@@ -181,6 +184,17 @@ impl Tracer {
             (cupti.set_attribute)(BUFFERS_ARE_ZEROED, &mut size, (&raw mut yes).cast());
             cupti.check("to take buffers", (cupti.register_callbacks)(buffer_requested, buffer_completed))?;
             self.activities().try_for_each(|kind| cupti.check("to start tracing", (cupti.enable)(kind)))
+        }
+    }
+
+    /// Turns the tracing of kernels and copies on or off.
+    fn trace_work(&self, on: bool) {
+        let (running, cupti) = (lock(&self.running), &self.cupti);
+        let mut kinds = self.activities().filter(|kind| *running && ![DEVICE, MEMORY].contains(kind));
+        // SAFETY: this is no callback of CUPTI's, and the process is not exiting.
+        let switch = |kind| unsafe { if on { (cupti.enable)(kind) } else { (cupti.disable)(kind) } };
+        if let Err(cause) = kinds.try_for_each(|kind| cupti.check("to switch tracing", switch(kind))) {
+            self.session.tell(&format!("a sample is not taken as it should be: {cause}"), 1);
         }
     }
 
@@ -233,13 +247,14 @@ impl Tracer {
         buffers::prepare();
         self.session.segment.populate(LAUNCHING_THREADS);
         let period = Duration::from_millis(self.session.settings.flush_ms);
-        let segment = &self.session.segment;
+        let (segment, mut phase) = (&self.session.segment, Phase::Open(None));
         let is_wanted = || !segment.must_leave() && !segment.must_lend();
         while !segment.is_closed() && is_wanted() {
             let (start, lent) = (Instant::now(), buffers::lent());
             while start.elapsed() < period && buffers::lent() - lent < buffers::FLUSH_AFTER && is_wanted() {
                 std::thread::sleep(period.min(GLANCE));
                 self.hardware.into_iter().for_each(Hardware::poll);
+                phase = self.sample.turn(phase, self.session, |on| self.trace_work(on));
             }
             self.session.check_reader();
             let running = lock(&self.running);

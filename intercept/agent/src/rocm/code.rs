@@ -12,7 +12,6 @@ use super::Tool;
 use super::abi::*;
 use crate::lock;
 use crate::name::Name;
-use crate::outlet::Outlet;
 use crate::session::Session;
 
 const MAX_OBJECT_BYTES: u64 = 512 << 20;
@@ -76,8 +75,7 @@ impl Loaded {
             .into_iter()
             .all(|(wanted, parcel)| !wanted || bytes.is_some_and(|bytes| session.send(parcel, bytes)))
         {
-            Outlet::new(session, None, 0)
-                .lost("code objects could not be handed over, so nothing is decoded by them", 1);
+            session.tell("code objects could not be handed over, so nothing is decoded by them", 1);
         }
     }
 }

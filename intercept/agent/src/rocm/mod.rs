@@ -74,7 +74,7 @@ fn attaching() -> Option<&'static Session> {
 }
 
 fn tell(session: &'static Session, cause: &str) {
-    Outlet::new(session, None, 0).lost(&format!("AMD's GPUs and ROCTx are not recorded: {cause}"), 1);
+    session.tell(&format!("AMD's GPUs and ROCTx are not recorded: {cause}"), 1);
 }
 
 /// Called by the SDK as it starts.

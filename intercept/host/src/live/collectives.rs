@@ -125,6 +125,12 @@ impl Collectives {
         self.give_up(untied.unwrap_or_default());
     }
 
+    /// The same for a kernel that will not come.
+    pub(super) fn launch_untraced(&mut self, tid: u32) {
+        let calls = self.unlaunched.remove(&tid).unwrap_or_default().0;
+        self.give_up(calls);
+    }
+
     /// `is_replayed` says that it is one of a graph's.
     #[inline]
     pub(super) fn kernel(&mut self, kernel: &Kernel, is_replayed: bool, paused: bool) {

@@ -108,6 +108,9 @@ pub(super) struct Decoder {
     /// `None` where they are not recorded.
     pub(super) collectives: Option<Collectives>,
     has_kernels: bool,
+    sample_every_ns: i64,
+    /// Whether a launch has fallen between two samples. Work with no known launch is then taken to be of such a one.
+    is_sampled: bool,
     serial: u64,
     /// Each with `waited` as it was when it came.
     orphans: VecDeque<(Duration, Orphan)>,
@@ -129,6 +132,8 @@ impl Decoder {
             watchdog: Watchdog::default(),
             collectives: settings.markers.then(Collectives::default),
             has_kernels: settings.kernels,
+            sample_every_ns: (settings.sample_every_ms as i64).saturating_mul(1_000_000),
+            is_sampled: false,
             serial,
             orphans: VecDeque::new(),
             waited: Duration::ZERO,
@@ -252,17 +257,22 @@ impl Decoder {
         let ((start_ns, duration_ns), marker) =
             (shared.clock.span(call.start, call.end), shared.names.optional(call.marker));
         let paused = shared.is_paused(call.flags as u16, start_ns);
-        if call.flags & record::LAUNCH != 0 {
-            let has_many = call.flags & record::MANY != 0;
-            let launch = Launch { marker: marker.clone(), start_ns, tid, step: call.step, paused, has_many };
+        let has = |flag| call.flags & flag != 0;
+        let collectives = self.collectives.as_mut().filter(|_| has(record::OF_COLLECTIVES));
+        if has(record::LAUNCH) && has(record::UNSAMPLED) {
+            self.is_sampled = true;
+            self.watchdog.launched_untraced(start_ns);
+            collectives.into_iter().for_each(|all| all.launch_untraced(tid));
+        } else if has(record::LAUNCH) {
+            let sample = start_ns.checked_div(self.sample_every_ns).filter(|_| has(record::SAMPLED));
+            let (marker, step, has_many) = (marker.clone(), call.step, has(record::MANY));
+            let launch = Launch { marker, start_ns, tid, step, paused, has_many, sample };
             shared.launches.add((self.serial, call.correlation), launch);
             self.watchdog.launched(start_ns);
-            if let Some(all) = self.collectives.as_mut().filter(|_| call.flags & record::OF_COLLECTIVES != 0) {
-                all.launch(tid, call.correlation);
-            }
+            collectives.into_iter().for_each(|all| all.launch(tid, call.correlation));
         }
         // RCCL's calls stand where NCCL has ranges.
-        if (shared.keeps_calls || record::Api::Rccl.is_in(call.flags)) && call.flags & record::UNLISTED == 0 {
+        if (shared.keeps_calls || record::Api::Rccl.is_in(call.flags)) && !has(record::UNLISTED | record::UNSAMPLED) {
             let row = ApiCall {
                 name: shared.names.get(call.name),
                 start_ns,
@@ -288,6 +298,9 @@ impl Decoder {
             Some(launch) => self.newest_joined_ns = self.newest_joined_ns.max(launch.start_ns),
             None if may_wait && self.orphans.len() < MAX_ORPHANS => {
                 return self.orphans.push_back((self.waited, Orphan::Work(work)));
+            }
+            None if self.is_sampled => {
+                return intake.filtered(if matches!(work, Work::Kernel(..)) { Table::Kernels } else { Table::Copies });
             }
             None => {}
         }

@@ -21,6 +21,7 @@ pub(super) struct Launch {
     pub(super) step: u32,
     pub(super) paused: bool,
     pub(super) has_many: bool,
+    pub(super) sample: Option<i64>,
 }
 
 impl Launch {

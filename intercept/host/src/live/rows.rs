@@ -71,6 +71,7 @@ macro_rules! gpu_work {
             tid: $launch.as_ref().map(|launch| launch.tid.into()),
             step: $launch.as_ref().and_then(|launch| step(launch.step)),
             launch_ns: $launch.as_ref().map(|launch| launch.start_ns),
+            sample: $launch.as_ref().and_then(|launch| launch.sample),
             marker: $launch.and_then(|launch| launch.marker),
             $($field: $value,)*
         }

@@ -1,6 +1,6 @@
 //! What the interceptor is told of the config.
 
-use gputap_config::{Capture, PauseCalls, Trace};
+use gputap_config::{Capture, PauseCalls, Preset, Trace};
 use gputap_core::Run;
 use gputap_ring::{Settings, Ticks};
 
@@ -13,6 +13,8 @@ pub(super) fn of(capture: &Capture, run: &Run, attached: bool) -> Settings {
         lane_words: (capture.ring_size.0 as usize).next_power_of_two() / 8,
         lossless: capture.lossless,
         flush_ms: capture.flush_every.0.as_millis() as u64,
+        sample_every_ms: if capture.preset == Preset::Light { capture.sample_every.0.as_millis() as u64 } else { 0 },
+        sample_for_ms: capture.sample_for.0.as_millis() as u64,
         gpu: reads_hardware || capture.trace.iter().any(|&kind| kind != Trace::Marker),
         // A counter's row is made of its kernel's.
         kernels: has(Trace::Kernel) || !capture.pmc.is_empty(),

@@ -51,6 +51,13 @@ impl Watchdog {
         self.progress_ns.get_or_insert(time_ns);
     }
 
+    /// The host runs only so far ahead of the GPU, so where work is not traced its launch stands for it.
+    #[inline]
+    pub(super) fn launched_untraced(&mut self, time_ns: i64) {
+        self.ended(time_ns);
+        self.last = (time_ns, Text::default());
+    }
+
     #[inline]
     pub(super) fn ended(&mut self, end_ns: i64) {
         self.progress_ns = self.progress_ns.max(Some(end_ns));

@@ -71,8 +71,10 @@ impl Metrics {
         let used = match table {
             Table::Kernels => {
                 let (names, durations, mut used) = (batch.derive("name", short), batch.column("duration_ns"), 0);
+                let samples = batch.column::<i64>("sample");
                 for (origin, rows) in batch.by_origin() {
                     let Some(rank) = self.rank(origin).and_then(|rank| kernels(rank).then_some(rank)) else { continue };
+                    rank.is_sampled |= rows.iter().any(|&row| samples[row].is_some());
                     let calls = rows.into_iter().filter_map(|row| names[row].clone().zip(durations[row]));
                     used += calls.map(|(name, duration_ns)| rank.kernels.calls_of(name).add(duration_ns)).count();
                 }
@@ -81,6 +83,7 @@ impl Metrics {
             Table::KernelStats => {
                 let add = |(origin, row): (Origin, KernelStat)| {
                     let rank = self.rank(origin)?;
+                    rank.is_sampled |= row.sampled.is_some();
                     kernels(rank).then(|| rank.kernels.calls_of(short(&row.name)).merge(&Histogram::of_row(&row)))
                 };
                 batch.rows().filter_map(add).count()

@@ -48,6 +48,10 @@ pub(super) struct Rank {
     /// `kernels` or `kernel_stats`. Where the config does not settle it, whichever comes first.
     pub(super) kernels_from: Option<Table>,
     steps: Histogram,
+    /// Whether the kernels are those of the `light` preset's samples.
+    pub(super) is_sampled: bool,
+    /// The wall time of the steps whose work was traced.
+    traced_ns: i64,
     busy_ns: i64,
     /// The wall time and the busy time at the last export that had new steps, and the share then.
     exported: (i64, i64, Option<f64>),
@@ -64,6 +68,8 @@ impl Rank {
             kernels,
             kernels_from: has_raw.map(|has_raw| if has_raw { Table::Kernels } else { Table::KernelStats }),
             steps,
+            is_sampled: false,
+            traced_ns: 0,
             busy_ns: 0,
             exported,
             readings,
@@ -77,6 +83,8 @@ impl Rank {
 
     pub(super) fn add_step(&mut self, step: &Step) {
         step.duration_ns.into_iter().for_each(|duration_ns| self.steps.add(duration_ns));
+        let traced_ns = step.duration_ns.filter(|_| step.sampled != Some(false));
+        self.traced_ns = self.traced_ns.saturating_add(traced_ns.unwrap_or(0));
         self.busy_ns = self.busy_ns.saturating_add(step.busy_ns.unwrap_or(0));
     }
 
@@ -97,16 +105,15 @@ impl Rank {
     }
 
     pub(super) fn export(&mut self, covered: Covered) -> Vec<Metric> {
-        let (wall_ns, busy_ns) = (self.steps.total_ns - self.exported.0, self.busy_ns - self.exported.1);
+        let (wall_ns, busy_ns) = (self.traced_ns - self.exported.0, self.busy_ns - self.exported.1);
         if wall_ns > 0 {
             // A job that does not wait for the GPU can open its ranges faster than the GPU does their work.
-            self.exported = (self.steps.total_ns, self.busy_ns, Some((busy_ns as f64 / wall_ns as f64).min(1.0)));
+            self.exported = (self.traced_ns, self.busy_ns, Some((busy_ns as f64 / wall_ns as f64).min(1.0)));
         }
         let (room, has_steps) = (self.room(), self.steps.count > 0);
-        let kernels = self
-            .kernels
-            .export(room)
-            .map(|(name, calls)| covered.histogram(vec![text("gputap.kernel.name", name)], calls));
+        let sampled = Vec::from_iter(self.is_sampled.then(|| text("gputap.preset", "light")));
+        let about = |name| [text("gputap.kernel.name", name)].into_iter().chain(sampled.clone()).collect();
+        let kernels = self.kernels.export(room).map(|(name, calls)| covered.histogram(about(name), calls));
         let losses = PLACES
             .iter()
             .zip(self.losses)

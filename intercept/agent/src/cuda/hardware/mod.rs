@@ -192,8 +192,7 @@ impl Hardware {
             sent.clear();
         }
         if sent.insert(crc.crc) && !self.session.send(Parcel::Code(crc.crc), cubin) {
-            Outlet::new(self.session, None, 0)
-                .lost("cubins could not be handed over, so their samples have no lines", 1);
+            self.session.tell("cubins could not be handed over, so their samples have no lines", 1);
         }
     }
 
