@@ -9,6 +9,7 @@ mod commands;
 mod counters;
 mod cut;
 mod messages;
+mod outputs;
 mod registry;
 mod rocprofv3;
 mod settings;

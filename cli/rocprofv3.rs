@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{CommandFactory, Parser};
+use clap::{Arg, CommandFactory, Parser};
 
 use crate::arguments::Arguments;
 
@@ -19,37 +19,42 @@ fn truth(word: &str) -> Option<bool> {
         .or(is_among(["false", "f", "no", "n", "off", "0"]).then_some(false))
 }
 
+fn spellings(flag: &Arg) -> impl Iterator<Item = String> {
+    let long = flag.get_long_and_visible_aliases().into_iter().flatten().map(|name| format!("--{name}"));
+    long.chain(flag.get_short_and_visible_aliases().into_iter().flatten().map(|letter| format!("-{letter}")))
+}
+
 /// Its switches take a value too, as in `--stats true`. Left in, that would be taken for the program to run.
+/// The job's own words stay as they are.
 fn without_truth_values(words: Vec<OsString>) -> Vec<OsString> {
-    let command = Arguments::command();
-    let switches = command
-        .get_subcommands()
-        .flat_map(|command| command.get_arguments())
-        .filter(|flag| !flag.get_action().takes_values());
-    let switches: Vec<_> = switches
-        .flat_map(|flag| {
-            let long = flag.get_long_and_visible_aliases().into_iter().flatten().map(|name| format!("--{name}"));
-            long.chain(flag.get_short_and_visible_aliases().into_iter().flatten().map(|letter| format!("-{letter}")))
-        })
-        .collect();
-    // Without a `--`, where a job's own words begin is not known here.
-    let is_job = words.get(1).is_some_and(|word| word == "run");
-    let is_attaching = words.get(2).is_some_and(|word| ["-p", "--pid", "--attach"].iter().any(|flag| word == flag));
-    let ours =
-        words.iter().position(|word| word == "--").unwrap_or(if is_job && !is_attaching { 0 } else { words.len() });
-    let (mut kept, mut rest) = (Vec::new(), words.into_iter().enumerate().peekable());
-    while let Some((index, word)) = rest.next() {
-        let text = word.to_string_lossy();
-        let (flag, attached) = text.split_once('=').map_or((&*text, None), |(flag, value)| (flag, Some(value)));
-        let mut following = || truth(rest.next_if(|(_, next)| next.to_str().and_then(truth).is_some())?.1.to_str()?);
-        match (index < ours && switches.iter().any(|known| known == flag))
-            .then(|| attached.map_or_else(&mut following, truth))
-            .flatten()
-        {
-            Some(true) => kept.push(flag.into()),
-            Some(false) => {}
-            None => kept.push(word),
+    let mut top = Arguments::command();
+    top.build();
+    let mut rest = words.into_iter().peekable();
+    // How many more words the last flag can take.
+    let (mut command, mut room, mut kept) = (&top, 0, Vec::from_iter(rest.next()));
+    while let Some(word) = rest.next() {
+        let text = word.to_string_lossy().into_owned();
+        let (name, attached) = text.split_once('=').map_or((&*text, None), |(name, value)| (name, Some(value)));
+        match command.get_arguments().find(|flag| spellings(flag).any(|known| known == name)) {
+            Some(flag) if flag.get_action().takes_values() => {
+                room = flag.get_num_args().filter(|_| attached.is_none()).map_or(0, |count| count.max_values());
+            }
+            Some(_) => {
+                let following = || truth(rest.next_if(|next| next.to_str().and_then(truth).is_some())?.to_str()?);
+                room = 0;
+                if let Some(is_on) = attached.map_or_else(following, truth) {
+                    kept.extend(is_on.then(|| name.into()));
+                    continue;
+                }
+            }
+            None if text.starts_with('-') && text != "--" => room = 0,
+            None if room > 0 && text != "--" => room -= 1,
+            None if text == "--" || command.get_name() == "run" => {
+                return kept.into_iter().chain([word]).chain(rest).collect();
+            }
+            None => command = command.find_subcommand(&text).unwrap_or(command),
         }
+        kept.push(word);
     }
     kept
 }

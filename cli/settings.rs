@@ -1,21 +1,16 @@
 //! Flags into a config. A flag overrides what the file says.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use gputap_config::{Capture, CollectionPeriod, Component, Config, Options, PauseCalls, Trace};
 use gputap_core::Run;
-use gputap_formats::Format;
 use gputap_sinks::DEFAULT_FOLDER;
 use serde_json::{Value, json};
 
 use crate::arguments::{AttFlags, CaptureFlags, ControlFlags, OutputFlags};
 use crate::counters;
-
-/// The name of a format's files where none is given. Those of rocprofv3 are named as it names them.
-type Naming = fn(&Format) -> &'static str;
-const OF_A_RUN: Naming = |format| if format.is_rocprofs { "%hostname%/%pid%" } else { "%tag%-%run%" };
-const OF_A_CONVERSION: Naming = |_| "out";
+use crate::outputs::{self, Naming, OF_A_CONVERSION, OF_A_RUN, format_of};
 
 const RECORDER: &str = "flight_recorder";
 
@@ -145,77 +140,6 @@ fn with_naming(flags: &OutputFlags, naming: Naming) -> Result<Config> {
         ahead.all(|stage| stage.kind != RECORDER),
         "`{RECORDER}` must come after `aggregate`, which needs all rows"
     );
-    choose_sinks(&mut config.sinks, flags);
-    if let Some((sink, folder)) =
-        config.sinks.iter_mut().find(|sink| sink.kind == "parquet").zip(flags.output_directory.as_ref())
-    {
-        sink.options.set("url", folder);
-    }
-    config.sinks.iter_mut().filter(|sink| sink.kind == "file").for_each(|sink| adjust_file(sink, flags, naming));
+    outputs::apply(&mut config.sinks, flags, naming);
     Ok(config)
-}
-
-/// The format that `--output-format` knows this sink by, if it is one that writes files.
-fn format_of(sink: &Component) -> Option<&str> {
-    match sink.kind.as_str() {
-        "parquet" => Some("parquet"),
-        "file" => Some(main_name(sink.options.text("format").unwrap_or_default())),
-        _ => None,
-    }
-}
-
-fn main_name(format: &str) -> &str {
-    Format::named(format).map_or(format, |format| format.names[0])
-}
-
-fn choose_sinks(sinks: &mut Vec<Component>, flags: &OutputFlags) {
-    let formats: Vec<_> =
-        flags.output_format.iter().map(|format| main_name(&format.to_lowercase()).to_owned()).collect();
-    if !formats.is_empty() {
-        sinks.retain(|sink| format_of(sink).is_none_or(|format| formats.iter().any(|wanted| wanted == format)));
-    }
-    formats.iter().for_each(|format| ensure_format(sinks, format));
-    if let Some(endpoint) = &flags.otlp {
-        if sinks.iter().all(|sink| sink.kind != "otlp") {
-            sinks.push(Component::new("otlp"));
-        }
-        for sink in sinks.iter_mut().filter(|sink| sink.kind == "otlp").take(1) {
-            sink.options.set("endpoint", endpoint);
-            sink.options.set("protocol", "http");
-        }
-    }
-    if sinks.is_empty() || (flags.output_directory.is_some() && sinks.iter().all(|sink| format_of(sink).is_none())) {
-        ensure_format(sinks, "parquet");
-    }
-    for (_, format) in [(flags.stats && formats.is_empty(), "csv"), (flags.output_config, "config")]
-        .into_iter()
-        .filter(|extra| extra.0)
-    {
-        ensure_format(sinks, format);
-    }
-}
-
-fn ensure_format(sinks: &mut Vec<Component>, format: &str) {
-    if !sinks.iter().any(|sink| format_of(sink) == Some(format)) {
-        let mut sink = Component::new(if format == "parquet" { "parquet" } else { "file" });
-        if sink.kind == "file" {
-            sink.options.set("format", format);
-        }
-        sinks.push(sink);
-    }
-}
-
-fn adjust_file(sink: &mut Component, flags: &OutputFlags, naming: Naming) {
-    let (folder, name, options) = (flags.output_directory.as_deref(), flags.output_file.as_deref(), &mut sink.options);
-    if folder.is_some() || name.is_some() || !options.has("path") {
-        let (path, usual) =
-            (options.text("path").map(Path::new), options.text("format").and_then(Format::named).map_or("out", naming));
-        let folder = folder.map(Path::new).or(path.and_then(Path::parent)).unwrap_or(Path::new(DEFAULT_FOLDER));
-        let path = folder.join(name.or(path.and_then(|path| path.file_name()?.to_str())).unwrap_or(usual));
-        options.set("path", &path.display().to_string());
-    }
-    for (_, key) in [(flags.group_by_queue, "group_by_queue"), (flags.stats, "stats")].into_iter().filter(|flag| flag.0)
-    {
-        options.set_value(key, true);
-    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gputap_core::internal::{
-    AnyRow, Cause, Histogram, KernelStat, Report, Step, Text, counted, grouped, printable, shown_time, text,
+    AnyRow, Cause, Histogram, KernelStat, NO_ROOM, Report, Step, Text, counted, grouped, printable, shown_time, text,
 };
 use gputap_core::{Batch, Emitter, Stage, Table};
 use gputap_formats::Statistics;
@@ -185,7 +185,7 @@ fn losses(report: &Report) -> Vec<String> {
     let mut lines: Vec<_> = report.losses.iter().map(loss).collect();
     if lines.is_empty() {
         lines.push("Lost nothing".to_owned());
-    } else if report.losses.keys().any(|cause| ["it was full", "it was too slow"].contains(&cause.reason.as_str())) {
+    } else if report.losses.keys().any(|cause| NO_ROOM.contains(&cause.reason.as_str())) {
         lines.push("With --lossless the job would have waited instead".to_owned());
     }
     lines

@@ -28,7 +28,12 @@ pub(crate) struct Tables {
 
 impl Place {
     /// It may run a pipeline, so it is not asynchronous itself.
-    pub(crate) fn find(inputs: &[String], flags: &ReadingFlags, registry: &Registry) -> Result<Self> {
+    pub(crate) fn find(
+        inputs: &[String],
+        job: Option<&str>,
+        flags: &ReadingFlags,
+        registry: &Registry,
+    ) -> Result<Self> {
         if let [one] = inputs
             && (one.contains("://") || Stored::is_at(Path::new(one)))
         {
@@ -43,7 +48,7 @@ impl Place {
                 path.display()
             );
         }
-        commands::convert_quietly(paths, folder.path(), flags.config.as_deref(), registry)?;
+        commands::convert_quietly(paths, job, folder.path(), flags.config.as_deref(), registry)?;
         Ok(Self { inputs: inputs.into(), converted: Some(folder) })
     }
 
@@ -57,9 +62,11 @@ impl Place {
     ) -> Result<Tables> {
         let url = self.converted.as_ref().map_or(self.inputs[0].clone(), |folder| folder.path().display().to_string());
         let (options, run) = (settings::of_store(&url, flags.config.clone())?, Run::new(None, "query", 0));
-        let stored = Stored::open(&options, &run, wanted).await.with_context(|| format!("cannot read {url}"))?;
-        let (jobs, shown) =
-            (stored.jobs(job).await.with_context(|| format!("cannot read {url}"))?, self.inputs.join(" "));
+        // A URL that is refused may hold a password.
+        let is_secret = url.contains("://") && url.contains(['@', '?']);
+        let unreadable = || format!("cannot read {}", if is_secret { "that URL" } else { &url });
+        let stored = Stored::open(&options, &run, wanted).await.with_context(unreadable)?;
+        let (jobs, shown) = (stored.jobs(job).await.with_context(unreadable)?, self.inputs.join(" "));
         ensure!(!jobs.is_empty(), "{shown} has no tables of gputap's. Give what `gputap run` had as -d");
         if let Some(job) = job {
             let some = printable(&jobs[..jobs.len().min(10)].join(", "), 1000);

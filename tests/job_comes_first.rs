@@ -214,3 +214,12 @@ fn the_jobs_status_is_kept_where_sigchld_is_ignored() {
     command.args(["--ignore-signal=CHLD", env!("CARGO_BIN_EXE_gputap"), "run", "--"]).arg(&*JOB).arg("exit=7");
     assert_eq!(Outcome::of(&mut command).status.code(), Some(7));
 }
+
+#[test]
+fn the_jobs_own_words_stay_as_they_are_though_they_look_like_ours() {
+    for before in ["run", "--log-level error run --stats false -d out", "run -S true --"] {
+        let words = "-s 1 -r 0 --stats true -- x";
+        let outcome = Outcome::of(&mut Scratch::new().gputap(&format!("{before} echo {words}")));
+        assert_eq!(outcome.success().stdout.trim(), words);
+    }
+}

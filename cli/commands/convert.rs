@@ -32,6 +32,7 @@ pub(crate) fn convert(flags: &ConvertFlags, registry: &Registry) -> Result<ExitC
 /// Into Parquet in a folder. Of a config, only how steps are found counts.
 pub(crate) fn convert_quietly(
     input: Vec<PathBuf>,
+    job: Option<&str>,
     into: &Path,
     config: Option<&Path>,
     registry: &Registry,
@@ -39,6 +40,7 @@ pub(crate) fn convert_quietly(
     let output = OutputFlags { output_directory: Some(into.display().to_string()), ..OutputFlags::default() };
     let mut plain = settings::of_convert(&output)?;
     plain.capture = config.map(Config::read).transpose()?.unwrap_or_default().capture;
+    plain.job = job.map(str::parse).transpose().map_err(anyhow::Error::msg)?;
     let cut = CutFlags { start: None, end: None, inclusive: true, steps: None, ranks: Vec::new() };
     let (_, has_failed) = run(&ConvertFlags { input, att_library_path: Vec::new(), output, cut }, plain, registry)?;
     ensure!(!has_failed, "the input could not be converted");

@@ -91,7 +91,10 @@ async fn write(database: &Database, sql: &str, format: QueryFormat) -> Result<()
 }
 
 pub(crate) fn query(flags: &QueryFlags, registry: &Registry) -> Result<ExitCode> {
-    let (place, sql) = (Place::find(std::slice::from_ref(&flags.directory), &flags.reading, registry)?, &flags.sql);
+    let (place, sql) = (
+        Place::find(std::slice::from_ref(&flags.directory), flags.job.as_deref(), &flags.reading, registry)?,
+        &flags.sql,
+    );
     let sql = if sql == "-" { io::read_to_string(io::stdin())? } else { sql.clone() };
     let (sql, lowered) = (sql.trim_start_matches('\u{feff}'), sql.to_lowercase());
     let named: Vec<_> = Table::ALL.iter().copied().filter(|table| lowered.contains(table.name())).collect();

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use gputap_analysis::{Diff, Profile, Report};
 use gputap_core::Table;
 
@@ -41,7 +41,11 @@ pub(crate) fn report(flags: &ReportFlags, registry: &Registry) -> Result<ExitCod
     let ending = flags.output.as_deref().and_then(Path::extension).and_then(|ending| ending.to_str());
     let by_name = ending.and_then(|ending| clap::ValueEnum::from_str(ending, true).ok());
     let format = flags.format.or(by_name).unwrap_or(ReportFormat::Text);
-    let place = Place::find(&flags.inputs, &flags.reading, registry)?;
+    if let Some(output) = flags.output.as_deref().and_then(|path| path.canonicalize().ok()) {
+        let is_input = flags.inputs.iter().any(|input| Path::new(input).canonicalize().is_ok_and(|it| it == output));
+        ensure!(!is_input, "{} is an input, and would be overwritten", output.display());
+    }
+    let place = Place::find(&flags.inputs, flags.job.as_deref(), &flags.reading, registry)?;
     let report = super::compute(async {
         let tables = place.open(flags.job.as_deref(), true, Table::ALL, &flags.reading).await?;
         Report::of(&tables.database, tables.source()).await
@@ -64,7 +68,7 @@ pub(crate) fn report(flags: &ReportFlags, registry: &Registry) -> Result<ExitCod
 
 pub(crate) fn diff(flags: &DiffFlags, registry: &Registry) -> Result<ExitCode> {
     let profile = |input: &String, job: &Option<String>| {
-        let place = Place::find(std::slice::from_ref(input), &flags.reading, registry)?;
+        let place = Place::find(std::slice::from_ref(input), job.as_deref(), &flags.reading, registry)?;
         super::compute(async {
             let tables = place.open(job.as_deref(), true, Table::ALL, &flags.reading).await?;
             let source = tables.source();

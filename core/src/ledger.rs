@@ -11,6 +11,14 @@ use crate::run::unix_now_ns;
 use crate::table::declarations::{Loss, Rows};
 use crate::table::{Batch, Origin, Table, Text, text};
 
+/// The reason of a loss in the ring.
+pub const RING_FULL: &str = "it was full";
+pub(crate) const TOO_SLOW: &str = "it was too slow";
+/// That of one before a store that is out.
+pub const SPOOL_FULL: &str = "its spool was full";
+/// The reasons of the losses that `lossless` prevents.
+pub const NO_ROOM: [&str; 3] = [RING_FULL, TOO_SLOW, SPOOL_FULL];
+
 /// Past this many different entries, further ones are counted together.
 const MAX_ENTRIES: usize = 4096;
 

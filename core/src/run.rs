@@ -1,12 +1,11 @@
 //! The identity of one gputap process.
 
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::board::Board;
 use crate::code::CodeObjects;
-use crate::ledger::{Account, Report};
 use crate::table::{Origin, Text};
 
 /// Variables that hold the same id on every host of a job, in the order tried.
@@ -37,25 +36,6 @@ pub struct Run {
     /// How it behaves when something is in the way.
     #[doc(hidden)]
     pub manner: Manner,
-}
-
-/// What the parts of a run tell each other, outside the flow of rows.
-#[derive(Debug, Default)]
-pub struct Board {
-    /// How often all that is held back has been asked for.
-    pub dumps: AtomicU64,
-    /// The bytes in the fullest queue before a sink, since this was last taken.
-    pub queue_bytes: AtomicU64,
-    /// The bytes of closed files that are not in their stores yet.
-    pub spool_bytes: AtomicU64,
-    pub(crate) ledger: OnceLock<Account>,
-}
-
-impl Board {
-    /// The ledger as it stands.
-    pub fn report(&self) -> Report {
-        self.ledger.get().map(|account| account.report(Vec::new())).unwrap_or_default()
-    }
 }
 
 /// How a run behaves when something is in the way.

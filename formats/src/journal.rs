@@ -68,7 +68,11 @@ impl Journal {
 
     /// Has what was added outlive the machine too.
     pub fn sync(&mut self) -> io::Result<()> {
-        if std::mem::replace(&mut self.synced, self.bytes) == self.bytes { Ok(()) } else { self.file.sync_data() }
+        if self.synced != self.bytes {
+            self.file.sync_data()?;
+            self.synced = self.bytes;
+        }
+        Ok(())
     }
 }
 

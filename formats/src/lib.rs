@@ -22,7 +22,7 @@ pub use rocm::rocm_library;
 pub use rocprof::csv::inert;
 pub use rocprof::stats::Statistics;
 pub use symbol::demangle;
-pub use writing::{FORMATS, Format, Output, Writer};
+pub use writing::{Format, Output, Writer};
 
 /// Declares protobuf messages, each field with the arguments of its `prost` attribute.
 macro_rules! messages {

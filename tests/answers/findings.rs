@@ -146,3 +146,24 @@ fn what_is_missing_is_said_with_what_to_do() {
     assert_eq!(report(&scratch, "--job ranges@1")["steps"]["count"], 1);
     Outcome::of(&mut scratch.gputap("report --job x")).refused("no job `x`; the latest are totals, kernels, ranges@1");
 }
+
+#[test]
+fn the_backward_passs_own_thread_has_its_kernels_in_the_range_around_it() {
+    let scratch = Scratch::new();
+    let step = "push=step push=forward kernel=k pop push=backward threads=1 { repeat=3 { kernel=k } } pop pop";
+    scratch.run("", &format!("cuda repeat=5 {{ {step} }} push=step push=late pop threads=1 {{ kernel=k }} pop"));
+    let ranges = report(&scratch, "")["top_ranges"].as_array().unwrap().clone();
+    let kernel_ns = |name| ranges.iter().find(|it| it["name"] == name).unwrap()["kernel_ns"].as_i64().unwrap();
+    assert_eq!(["forward", "backward", "late"].map(kernel_ns), [5000, 15_000, 0]);
+}
+
+#[test]
+fn it_picks_a_job_among_files_and_neither_overwrites_its_input_nor_shows_a_password() {
+    let scratch = Scratch::new();
+    scratch.run("--job a -f jsonl -d . -o a.jsonl", "cuda kernel=k");
+    scratch.run("--job b -f jsonl -d . -o b.jsonl", "cuda kernel=k kernel=k");
+    let outcome = |words| Outcome::of(&mut scratch.gputap(words));
+    assert_has(&outcome("report a.jsonl b.jsonl --job a -f json").success().stdout, "\"kernels\": 1,");
+    outcome("report a.jsonl -o ./a.jsonl").refused("would be overwritten");
+    assert!(!outcome("report s3://user:SECRET@b/p").refused("credentials").stderr.contains("SECRET"));
+}

@@ -127,9 +127,8 @@ impl Report {
     }
 
     fn pageable(&self) -> Option<Finding> {
-        let parts = ["compute_ns", "exposed_comm_ns", "exposed_copy_ns", "idle_ns"];
         let copies = &self.pageable_copies;
-        let share = copies.number("total_ns") / self.ranks.iter().map(|rank| total(rank, &parts)).sum::<f64>();
+        let share = copies.number("total_ns") / self.ranks.iter().map(|rank| total(rank, &super::PARTS)).sum::<f64>();
         (share >= PAGEABLE).then(|| Finding {
             id: "pageable_copies",
             title: "Copies use pageable memory".into(),

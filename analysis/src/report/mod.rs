@@ -14,6 +14,9 @@ use crate::Database;
 use crate::row::Row;
 use findings::Finding;
 
+/// What a rank's time is divided into.
+const PARTS: [&str; 4] = ["compute_ns", "exposed_comm_ns", "exposed_copy_ns", "idle_ns"];
+
 /// Where the tables came from.
 #[derive(Serialize)]
 pub struct Source {

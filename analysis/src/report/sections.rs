@@ -2,14 +2,13 @@
 
 use gputap_core::internal::{counted, shown_time};
 
-use super::{Report, ranks};
+use super::{PARTS, Report, ranks};
 use crate::page::{Block, Chart, Line, Page, Point, short_name};
 use crate::row::{Row, percent};
 
 const SHOWN_RANKS: usize = 16;
 const SHOWN_HANGS: usize = 8;
 const SHOWN_KERNELS: usize = 12;
-const PARTS: [&str; 4] = ["compute_ns", "exposed_comm_ns", "exposed_copy_ns", "idle_ns"];
 
 fn table<const N: usize>(head: [&'static str; N], rows: &[Row], cells: impl Fn(&Row) -> [String; N]) -> Option<Block> {
     Block::table(head, rows.iter().map(|row| Line::of(cells(row))))

@@ -17,8 +17,8 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::Run;
-use crate::ledger::{Account, Cause, Report};
-use crate::run::Board;
+use crate::board::Board;
+use crate::ledger::{Account, Cause, Report, TOO_SLOW};
 use crate::table::declarations::Rows;
 use crate::table::{Batch, Text, text};
 use crate::words::printable;
@@ -28,9 +28,10 @@ pub use source::{Intake, Source};
 pub use stage::{Emitter, Stage};
 
 const STAGE_QUEUE_BYTES: usize = 4 << 20;
+/// What a stage may hold back and then let go at once. It is about 300,000 launches of a running job.
+pub(crate) const HELD_BYTES: usize = 96 << 20;
 /// Queues share their batches, so several sinks that lag take no more than the one that lags most.
-/// All that waits for its step can be let go at once, and must find room.
-const SINK_QUEUE_BYTES: usize = crate::stages::HELD_BYTES + (48 << 20);
+const SINK_QUEUE_BYTES: usize = HELD_BYTES + (48 << 20);
 /// Before a sink for which the job waits. It covers the closing of a file.
 const LOSSLESS_QUEUE_BYTES: usize = 16 << 20;
 const SINK_TICK: Duration = Duration::from_secs(1);
@@ -172,7 +173,7 @@ impl Next {
             board.iter().for_each(|board| _ = board.queue_bytes.fetch_max(queue.bytes(), Relaxed));
             let reason = match if *waits { queue.send(batch.clone()).await } else { queue.try_send(batch.clone()) } {
                 Ok(()) => continue,
-                Err(Refusal::Full) => text!("it was too slow"),
+                Err(Refusal::Full) => text!(TOO_SLOW),
                 Err(Refusal::Closed) => text!("it crashed"),
             };
             account.lost(Cause::new(text!("sink"), reason, Some(batch.table())), None, batch.count());

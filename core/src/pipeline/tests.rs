@@ -157,7 +157,7 @@ fn rows_that_waited_for_their_step_and_come_all_at_once_fit_a_busy_sinks_queue()
     let (origin, sink) = (run.origin().clone(), Box::new(Busy(memory(Manner::Sound, &stored), true)));
     let source = move |intake: &mut Intake| {
         let batch = crate::table::batches((0..8192).map(|_| (&origin, Kernel::default()))).remove(0);
-        (0..crate::stages::HELD_BYTES / batch.bytes()).for_each(|_| intake.send(batch.clone()));
+        (0..super::HELD_BYTES / batch.bytes()).for_each(|_| intake.send(batch.clone()));
     };
     let stages: Vec<Box<dyn Stage>> = vec![Box::new(crate::stages::Stepper::new("optimizer".parse().unwrap(), &run))];
     let outlets = vec![Outlet { name: "busy".into(), sink, stages: Vec::new(), lossless: false }];

@@ -12,5 +12,4 @@ pub use aggregate::aggregate;
 pub use filter::filter;
 pub use recorder::flight_recorder;
 pub use rename::rename;
-pub(crate) use stepper::HELD_BYTES;
 pub use stepper::Stepper;

@@ -10,7 +10,8 @@ use foldhash::HashMap;
 use gputap_config::{Bytes, Options, Period};
 use serde::Deserialize;
 
-use crate::run::Board;
+use crate::board::Board;
+use crate::pipeline::HELD_BYTES;
 use crate::table::Origin;
 use crate::table::declarations::{Process, Step};
 use crate::{Batch, Emitter, Run, Stage};
@@ -31,7 +32,7 @@ struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { keep: Period(Duration::from_secs(20)), size: Bytes(96 << 20), slow_step: 3.0 }
+        Self { keep: Period(Duration::from_secs(20)), size: Bytes(HELD_BYTES as u64), slow_step: 3.0 }
     }
 }
 
@@ -40,6 +41,11 @@ pub fn flight_recorder(options: &Options, run: &Run) -> Result<Box<dyn Stage>> {
     let config: Config = options.parse()?;
     if config.slow_step.is_nan() || config.slow_step <= 1.0 {
         return Err(options.error("slow_step", "must be above 1").into());
+    }
+    if config.size.0 > HELD_BYTES as u64 && !run.manner.is_lossless {
+        return Err(options
+            .error("size", "may be over 96 MiB only with `lossless`: a sink takes no more at once")
+            .into());
     }
     let (held, bytes, steps, dumps, open_until) = Default::default();
     let (board, lag) = (run.board.clone(), run.lag().unwrap_or_default());

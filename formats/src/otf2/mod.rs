@@ -10,7 +10,8 @@ use gputap_core::Batch;
 use gputap_core::internal::{AnyRow, Origin, Text};
 
 use crate::writing::ids::{Numbers, Slot, Slots};
-use crate::writing::tracks::{Canvas, Due, Slice, Track, Tracks};
+use crate::writing::tracks::{Canvas, Slice, Track, Tracks};
+use crate::writing::window::Due;
 use crate::{Output, Writer};
 use library::Archive;
 pub(crate) use library::check;

@@ -13,7 +13,8 @@ use gputap_core::internal::{AnyRow, Origin, Text};
 use prost::Message;
 
 use crate::writing::ids::{Numbers, Slot, Slots};
-use crate::writing::tracks::{Canvas, Due, Slice, Track, Tracks};
+use crate::writing::tracks::{Canvas, Slice, Track, Tracks};
+use crate::writing::window::Due;
 use crate::{Output, Writer};
 use proto::*;
 

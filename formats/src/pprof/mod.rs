@@ -18,7 +18,7 @@ use gputap_core::internal::{AnyRow, Text, text};
 use prost::Message;
 
 use crate::writing::ids::{Numbers, Slot, Slots};
-use crate::writing::tracks::{Due, Window};
+use crate::writing::window::{Due, Window};
 use crate::{Output, Writer};
 use proto::*;
 

@@ -1,10 +1,12 @@
 //! Recorded files as a source. It reads them all first, into a sorted temporary file, because records come in any
 //! order and what they belong to often comes last. So bad input is found before anything is written.
 
+mod extras;
 mod inputs;
 pub(crate) mod json;
 mod replay;
 pub(crate) mod sort;
+mod stamp;
 mod traces;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,8 +20,9 @@ use gputap_core::internal::{AnyRow, Loss, Origin, Text, printable, text};
 
 pub use inputs::Inputs;
 pub(crate) use inputs::{Input, Kind, Progress, skip_mark};
-pub(crate) use replay::{launches, shift};
+pub(crate) use replay::shift;
 use sort::Sorter;
+pub(crate) use stamp::launches;
 
 use crate::{armnn, jsonl, kineto, parquet, rocprof};
 

@@ -55,11 +55,12 @@ impl Recording {
         let pid_of = |stem: &str| stem.split('-').next()?.parse().ok();
         let mut raw = traces.streams.clone();
         for folder in &traces.folders {
-            let ids = thread_trace::folder_ids(folder);
-            let streams: Vec<_> = raw.extract_if(.., |key, _| Some((key.2, key.3)) == ids).collect();
+            let (ids, place) = (thread_trace::folder_ids(folder), folder.with_file_name(""));
+            let streams: Vec<_> =
+                raw.extract_if(.., |key, _| Some((key.2, key.3)) == ids && key.0.starts_with(&place)).collect();
             if !self.decoded.contains(&*folder.file_name().unwrap_or_default().to_string_lossy()) {
                 self.reading.0 = folder.clone();
-                let process = self.owner(&folder.with_file_name(""), streams.first().and_then(|it| pid_of(&it.0.1)))?;
+                let process = self.owner(&place, streams.first().and_then(|it| pid_of(&it.0.1)))?;
                 thread_trace::read(folder, &mut |row| self.add(process, row))
                     .with_context(|| folder.display().to_string())?;
             }

@@ -3,6 +3,7 @@
 pub(crate) mod extras;
 pub(crate) mod ids;
 pub(crate) mod tracks;
+pub(crate) mod window;
 
 use std::fs::File;
 use std::io::Write;
@@ -74,7 +75,7 @@ const PLAIN: Format = Format {
 };
 
 /// Every format that the `file` sink writes.
-pub const FORMATS: &[Format] = &[
+const FORMATS: &[Format] = &[
     Format { names: &["jsonl"], suffix: "_results.jsonl", is_rocprofs: false, ..PLAIN },
     Format {
         names: &["rocpd"],

@@ -1,6 +1,6 @@
 //! Rows as nested slices on tracks, for formats that need each track's events in the order of time.
 //!
-//! Rows come nearly in order, so a window of them is sorted. A slice that overlaps another without lying in it, or
+//! A slice that overlaps another without lying in it, or
 //! that comes too late, goes to a further *lane* of its track. Nothing is ever cut or moved.
 
 use std::cmp::Reverse;
@@ -8,58 +8,16 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use gputap_core::Run;
-use gputap_core::internal::{AnyRow, Text, unix_now_ns};
+use gputap_core::internal::{AnyRow, Text};
 
 use super::ids::Slot;
+use super::window::{Due, Window};
 use crate::rocprof::Family;
 
-/// In a live run, what began this long ago is written even if the window is not full.
-const SETTLED_NS: i64 = 10_000_000_000;
 /// Lanes past these are not looked at again.
 const MAX_SEARCH: usize = 1024;
-
-/// Items that are held back to be sorted.
-pub(crate) struct Window<T> {
-    items: Vec<(Order, Slot, T)>,
-    size: usize,
-}
-
-/// By start, and then the longer first.
-pub(crate) type Order = (i64, Reverse<i64>);
-
-/// Which of the held items to give up.
-#[derive(Clone, Copy)]
-pub(crate) enum Due {
-    Overflow,
-    Settled,
-    Of(Slot),
-    All,
-}
-
-impl<T> Window<T> {
-    pub(crate) fn new(run: &Run) -> Self {
-        // A recording is at most a batch out of order.
-        Self { items: Vec::new(), size: if run.lag().is_some() { 1 << 16 } else { 1 << 13 } }
-    }
-
-    pub(crate) fn add(&mut self, slot: Slot, start_ns: i64, end_ns: i64, item: T) {
-        self.items.push(((start_ns, Reverse(end_ns)), slot, item));
-    }
-
-    pub(crate) fn take(&mut self, due: Due) -> Vec<(Order, Slot, T)> {
-        if matches!(due, Due::Overflow) && self.items.len() < 2 * self.size {
-            return Vec::new();
-        }
-        self.items.sort_by_key(|item| item.0);
-        let count = match due {
-            Due::Overflow => self.items.len() - self.size,
-            Due::Settled => self.items.partition_point(|item| item.0.0 < unix_now_ns() - SETTLED_NS),
-            Due::Of(slot) => return self.items.extract_if(.., |item| item.1 == slot).collect(),
-            Due::All => self.items.len(),
-        };
-        self.items.drain(..count).collect()
-    }
-}
+/// With more open, those that were used longest ago are closed. A job may start a thread for each step.
+const MAX_TRACKS: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Track {
@@ -218,9 +176,17 @@ impl Tracks {
             let begun = canvas.begin(lane.number, slot, start_ns as u64, &slice)?;
             lane.open.extend((!slice.is_mark).then_some((end_ns, begun)));
         }
-        let has_ended =
-            |key: &(Slot, Track), _: &mut _| matches!(due, Due::All) || matches!(due, Due::Of(slot) if slot == key.0);
-        if matches!(due, Due::All | Due::Of(_)) {
+        let used_ns = |lanes: &Vec<Lane>| lanes.iter().map(|lane| lane.reached_ns).max();
+        let idle_until_ns = (self.lanes.len() > MAX_TRACKS).then(|| {
+            let mut times = Vec::from_iter(self.lanes.values().map(used_ns));
+            *times.select_nth_unstable_by_key(MAX_TRACKS / 2, |&time_ns| Reverse(time_ns)).1
+        });
+        let has_ended = |key: &(Slot, Track), lanes: &mut Vec<Lane>| match due {
+            Due::All => true,
+            Due::Of(slot) if slot == key.0 => true,
+            _ => Some(used_ns(lanes)) <= idle_until_ns,
+        };
+        if matches!(due, Due::All | Due::Of(_)) || idle_until_ns.is_some() {
             for mut lane in self.lanes.extract_if(.., has_ended).flat_map(|(_, lanes)| lanes) {
                 lane.advance(i64::MAX, canvas)?;
                 canvas.close_lane(lane.number)?;

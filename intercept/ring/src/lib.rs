@@ -14,7 +14,7 @@
 //!
 //! | Part | Words | Holds |
 //! |---|---|---|
-//! | Header | 32 | From gputap: the name epoch, whether the interceptor is to leave or to lend CUPTI, and whether it has stopped reading. From the job: whether it exited in order, whether it holds CUPTI, and how many seats it has used. From both: whether the capture is resumed |
+//! | Header | 32 | From gputap: the name epoch, whether the interceptor is to leave or to lend CUPTI, how many flushes it has asked for, and whether it has stopped reading. From the job: whether it exited in order, whether it holds CUPTI, how many of those flushes it has made, and how many seats it has used. From both: whether the capture is resumed |
 //! | Lane controls | 48 for each of 33 lanes | `head`, `tail` and the drop counters, each on a cache line of its own |
 //! | Seats | 272 for each of 256 | A thread's id and its open ranges |
 //! | Own lanes | `lane_words` for each of 32 | Records of the thread that holds the seat of the same number |

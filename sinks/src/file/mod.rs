@@ -92,7 +92,7 @@ impl FileSink {
     fn store(&mut self, batch: &Batch, mut receipt: Receipt) -> Result<()> {
         let origins = batch.column("pid").into_iter().zip(batch.column("rank"));
         let keys: Vec<_> = origins.map(|(pid, rank)| self.template.key(pid.unwrap_or(0), rank.unwrap_or(0))).collect();
-        for key in keys.iter().copied().collect::<BTreeSet<_>>() {
+        let store = |key: Key| {
             let part = batch.filter(keys.iter().map(|other| *other == key))?;
             let (mut share, open) = (receipt.split(part.count()), self.output(key)?);
             let taken = open.writer.as_mut().context("it has failed before")?.write(&part);
@@ -103,9 +103,12 @@ impl FileSink {
             if batch.table() == Table::Processes && key.0.is_some() && self.run.lag().is_some() {
                 self.ended.push(key);
             }
-        }
+            Ok(())
+        };
+        // One output's failure does not keep the others from their rows.
+        let outcomes: Vec<Result<()>> = BTreeSet::from_iter(keys.iter().copied()).into_iter().map(store).collect();
         let due: Vec<_> = self.ended.drain(..self.ended.len().saturating_sub(ENDED_BUT_OPEN)).collect();
-        due.into_iter().try_for_each(|key| self.finish(key))
+        outcomes.into_iter().chain(due.into_iter().map(|key| self.finish(key)).collect::<Vec<_>>()).collect()
     }
 
     fn finish(&mut self, key: Key) -> Result<()> {

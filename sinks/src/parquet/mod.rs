@@ -23,6 +23,7 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use gputap_config::{Bytes, Options, Period, Secrets};
+use gputap_core::internal::SPOOL_FULL;
 use gputap_core::{Batch, Receipt, Run, Sink, Table};
 use serde::Deserialize;
 use tokio::task::block_in_place;
@@ -216,7 +217,7 @@ impl Sink for ParquetSink {
         if !self.is_live() || self.run.manner.is_lossless {
             spool.shrink(room, !self.is_live()).await?;
         } else if spool.waiting().bytes > room && batch.table() != Table::Losses {
-            receipt.lost("its spool was full");
+            receipt.lost(SPOOL_FULL);
             return Ok(());
         }
         block_in_place(|| self.append(&batch, receipt))?;

@@ -12,15 +12,14 @@ use anyhow::Result;
 use foldhash::HashMap;
 use gputap_config::Pattern;
 
+use crate::pipeline::HELD_BYTES;
 use crate::run::unix_now_ns;
 use crate::table::declarations::{Marker, Step};
 use crate::table::{Origin, batches, text};
 use crate::{Batch, Emitter, Run, Stage, Table};
 use timeline::{Event, Kind, Moment, Timeline};
 
-/// About 300,000 launches of a running job. With more waiting, the oldest are numbered by what is known.
-pub(crate) const HELD_BYTES: usize = 96 << 20;
-/// A recording comes nearly in order.
+/// With more waiting, the oldest are numbered by what is known. A recording comes nearly in order, and needs less.
 const RECORDING_BYTES: usize = 16 << 20;
 
 /// The stage.

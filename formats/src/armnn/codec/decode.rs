@@ -130,7 +130,7 @@ impl Decoder {
     }
 
     /// How the stream is spelt, as far as it has said. `None` before its first 12 bytes.
-    pub fn encoding(&self) -> Option<Encoding> {
+    pub(crate) fn encoding(&self) -> Option<Encoding> {
         self.encoding
     }
 

@@ -1,4 +1,4 @@
-//! Writes a CSV set in rocprofv3's newest layout. A kind of record gets its file with its first row.
+//! Writes a CSV set in the layout of rocprofv3 that has stream ids. A kind of record gets its file with its first row.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;

@@ -85,10 +85,9 @@ struct Database {
 }
 
 pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
-    use std::hash::BuildHasher;
     // Closing any descriptor of the file would drop SQLite's locks on it.
     drop(output.file);
-    let hex: String = [0, 1].map(|half| format!("{:016x}", std::hash::RandomState::new().hash_one(half))).concat();
+    let hex = format!("{:032x}", fastrand::u128(..));
     let guid = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-");
     let (uuid, connection) =
         (format!("_{}", guid.replace('-', "_")), Connection::open(std::path::absolute(&output.path)?)?);

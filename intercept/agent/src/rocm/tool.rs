@@ -60,8 +60,9 @@ pub(super) struct Contexts {
 
 /// What a visit cannot change.
 fn services(it: &Settings) -> impl PartialEq {
-    let kinds = [it.kernels, it.copies, it.allocations, it.api, it.hsa, it.pc_sampling, it.att];
-    (kinds, &it.counters, &it.pc_method, it.pc_interval, [it.att_cu, it.att_engines, it.att_simds, it.att_bytes])
+    let kinds = [it.kernels, it.copies, it.allocations, it.markers, it.api, it.hsa, it.pc_sampling, it.att];
+    let numbers = [it.pc_interval, it.att_cu, it.att_engines, it.att_simds, it.att_bytes];
+    (kinds, [&it.counters, &it.pc_method, &it.pc_unit], numbers)
 }
 
 impl Tool {

@@ -9,6 +9,8 @@ use super::rows;
 
 /// With more waiting, the oldest are written without a time.
 const MAX_WAITING: usize = 1 << 15;
+/// With more, the threads that have no call waiting are forgotten.
+const MAX_THREADS: usize = 1024;
 
 /// A row, and whether the capture was paused at its call.
 pub(super) type Pending = (Collective, bool);
@@ -98,6 +100,9 @@ impl Collectives {
             let common = self.captured.get_or_insert_with(|| row.clone());
             common.communicator.take_if(|it| Some(&*it) != row.communicator.as_ref());
             common.bytes.take_if(|it| Some(*it) != row.bytes);
+        }
+        if self.unlaunched.len() > MAX_THREADS {
+            self.unlaunched.retain(|_, (calls, _)| !calls.is_empty());
         }
         self.last = Some(row.clone());
         self.waiting += 1;

@@ -1,25 +1,24 @@
 //! What one process's records mean, given the names, launches and clock that all processes share.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gputap_core::Table;
 use gputap_core::internal::{
-    ApiCall, Cause, CodeObjects, Intake, Metric, Origin, PcSample, Row, Text, Thread, printable, text,
+    ApiCall, Cause, Intake, Metric, Origin, PcSample, RING_FULL, Row, Text, Thread, printable, text,
 };
 use gputap_ring::record::{self, Kind, Record};
-use gputap_ring::{Item, Segment, Settings, Ticks};
+use gputap_ring::{Item, Segment, Settings};
 
-use super::clock::Clock;
 use super::collectives::{self, Collectives};
-use super::counters::{Counters, Whole};
+use super::counters::Whole;
 use super::gpus::Gpus;
-use super::join::{Launch, Launches};
-use super::names::Names;
-use super::pauses::{Outside, Switch};
+use super::join::Launch;
+use super::pauses::Switch;
 use super::rows;
-use super::spans::{Spans, Started};
+use super::shared::Shared;
+use super::spans::Started;
 use super::watchdog::Watchdog;
 
 /// Work can be delivered before the call that launched it has returned. It waits this long for its launch.
@@ -27,65 +26,6 @@ const ORPHAN_PATIENCE: Duration = Duration::from_millis(500);
 /// The most that one sweep adds to that wait. While gputap is held up, so is a lossless job that has a launch to write.
 const SWEEP: Duration = Duration::from_millis(20);
 const MAX_ORPHANS: usize = 16_384;
-const MAX_NOTICES: usize = 20;
-
-/// The state that all processes share, so that one budget bounds it however many there are.
-pub(super) struct Shared {
-    pub(super) names: Names,
-    pub(super) outside: Outside,
-    /// Kernels that were left out, since they were launched during a pause.
-    pub(super) paused_kernels: u64,
-    /// The earliest end of the kernels and ranges that were read since this was last taken.
-    pub(super) oldest_ns: Option<i64>,
-    clock: Clock,
-    launches: Launches,
-    spans: Spans,
-    counters: Counters,
-    pub(super) code: CodeObjects,
-    /// Launch calls are always recorded, for the join. This says whether calls become rows too.
-    keeps_calls: bool,
-    /// Every rank tends to say the same.
-    notices: HashSet<Text>,
-}
-
-impl Shared {
-    pub(super) fn new(ticks: Ticks, keeps_calls: bool, outside: Outside, code: CodeObjects) -> Self {
-        let (names, clock, launches, spans) = (Names::new(), Clock::new(ticks), Launches::new(), Spans::new());
-        let (counters, notices) = (Counters::new(), HashSet::new());
-        Self {
-            names,
-            outside,
-            paused_kernels: 0,
-            oldest_ns: None,
-            clock,
-            launches,
-            spans,
-            counters,
-            code,
-            keeps_calls,
-            notices,
-        }
-    }
-
-    /// Whether a record with these flags, that began at this time, is left out.
-    #[inline]
-    fn is_paused(&self, flags: u16, time_ns: i64) -> bool {
-        flags & (record::PAUSE | record::RESUME) == 0
-            && (flags & record::PAUSED != 0 || self.outside.paused_at(time_ns))
-    }
-
-    #[inline]
-    fn note_end(&mut self, end_ns: i64) {
-        self.oldest_ns = Some(self.oldest_ns.map_or(end_ns, |oldest_ns| oldest_ns.min(end_ns)));
-    }
-
-    /// Tells the user something once.
-    pub(super) fn notice(&mut self, text: Text) {
-        if self.notices.len() < MAX_NOTICES && self.notices.insert(text.clone()) {
-            tracing::warn!("{}", printable(&text, 1000));
-        }
-    }
-}
 
 enum Work {
     Kernel(record::Kernel, (Text, Text)),
@@ -162,7 +102,7 @@ impl Decoder {
             Item::Dropped(Kind::SpanEnd, count) => {
                 (text!("ring"), text!("it was full, so spans lack their ends"), None, count)
             }
-            Item::Dropped(kind, count) => (text!("ring"), text!("it was full"), Some(kind), count),
+            Item::Dropped(kind, count) => (text!("ring"), text!(RING_FULL), Some(kind), count),
             Item::Torn(kind) => (text!("ring"), text!("the process died while writing"), kind, 1),
             Item::Corrupt => (text!("ring"), text!("the job overwrote it (stretches, not records)"), None, 1),
         };

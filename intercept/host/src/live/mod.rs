@@ -5,6 +5,7 @@ mod clock;
 mod collectives;
 mod counters;
 mod decode;
+mod ending;
 mod gpus;
 mod health;
 mod join;
@@ -15,36 +16,39 @@ mod process;
 mod readings;
 mod rows;
 mod settings;
+mod shared;
 mod socket;
 mod spans;
+mod steering;
 mod traces;
 mod watchdog;
 
 use std::os::fd::AsFd;
-use std::process::ExitStatus;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use gputap_config::{Capture, Trace};
-use gputap_core::Run;
 use gputap_core::internal::{Cause, Intake, Metric, Origin, Source, text, unix_now_ns};
+use gputap_core::{Run, Table};
 use gputap_ring::{Parcel, Settings};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{Pid, Resource, Rlimit};
+use rustix::process::{Resource, Rlimit};
 
-use crate::control::{Client, Order, Server};
 use armnn::ArmNn;
 pub use armnn::{ARMNN_ADVICE, check_armnn};
-use decode::Shared;
+pub use ending::{Ending, Seen};
 use health::Health;
 use life::End;
 pub(crate) use life::Life;
 use pauses::Outside;
 use process::Process;
 use readings::Readings;
+use shared::Shared;
 use socket::{Arrival, Socket, Visit};
+pub use steering::Status;
+use steering::Steering;
 use traces::Traces;
 use watchdog::Limits;
 
@@ -55,70 +59,11 @@ const FLUSH_EVERY: Duration = Duration::from_millis(250);
 /// How long processes that outlive the command are still read. They may be dying of the same Ctrl-C.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// What the source saw, for the summary.
-#[derive(Clone, Copy, Default)]
-pub struct Seen {
-    /// The processes that connected.
-    pub processes: u64,
-    /// Kernels and copies that found no launch.
-    pub unjoined: u64,
-    /// Kernels that were launched during a pause.
-    pub paused: u64,
-}
-
-/// Tells the source that the command has ended, and holds what the source saw once it has ended too.
-#[derive(Default)]
-pub struct Ending {
-    command_pid: OnceLock<u32>,
-    answered: OnceLock<bool>,
-    command: OnceLock<Option<ExitStatus>>,
-    seen: OnceLock<Seen>,
-}
-
-impl Ending {
-    /// Has the source finish soon.
-    pub fn command_ended(&self, status: Option<ExitStatus>) {
-        self.command.get_or_init(|| status);
-    }
-
-    /// Whether the first process that connected was taken. `None` until one has.
-    pub fn answered(&self) -> Option<bool> {
-        self.answered.get().copied()
-    }
-
-    fn has_come(&self) -> bool {
-        self.command.get().is_some()
-    }
-
-    /// The end of a process that is dead. `None` for the command, until its status is known.
-    fn end_of(&self, pid: Pid) -> Option<End> {
-        if *self.command_pid.get()? == pid.as_raw_pid() as u32 {
-            self.command.get().copied().map(End::Died)
-        } else {
-            Some(End::Died(None))
-        }
-    }
-
-    /// What the source saw.
-    pub fn seen(&self) -> Seen {
-        self.seen.get().copied().unwrap_or_default()
-    }
-}
-
-/// Gives the line that answers `gputap top`. It is told whether the capture is paused.
-pub type Status = Box<dyn Fn(bool) -> String + Send>;
-
 /// The source of a job that is running.
 pub struct Live {
     settings: Settings,
     socket: Socket,
-    control: Server,
-    status: Status,
-    /// The last order from another terminal.
-    order: Option<Order>,
-    client: Option<Client>,
-    /// Whether the last mark that the processes were given is that of a pause.
-    marked_paused: bool,
+    steering: Steering,
     readings: Option<Readings>,
     health: Health,
     limits: Limits,
@@ -141,12 +86,8 @@ impl Live {
             armnn: capture.armnn.then(|| ArmNn::start(capture, &settings, run.origin(), ending.clone())).transpose()?,
             socket: Socket::bind(&settings.socket, attached)
                 .context("cannot make a socket for the job to connect to")?,
-            control: Server::bind(run).context("cannot make a socket for `gputap pause` to connect to")?,
+            steering: Steering::listen(run, status)?,
             traces: capture.att.then(|| Traces::start(capture, run)).transpose()?,
-            status,
-            order: None,
-            client: None,
-            marked_paused: false,
             readings: capture.device_readings.then(|| Readings::start(capture.read_every.0)).transpose()?,
             health: Health::new(capture.health_every.0, run),
             limits: Limits { hang_after: capture.hang_after.0.max(capture.lag()), lag: capture.lag() },
@@ -180,7 +121,7 @@ impl Live {
             .iter()
             .filter_map(|process| process.life.pidfd.as_ref())
             .map(|pidfd| PollFd::new(pidfd, PollFlags::IN));
-        let mut watched: Vec<_> = [self.socket.as_fd(), self.control.0.as_fd()]
+        let mut watched: Vec<_> = [self.socket.as_fd(), self.steering.server.0.as_fd()]
             .map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN))
             .into_iter()
             .chain(pidfds)
@@ -200,7 +141,10 @@ impl Live {
         let mut arrivals = Vec::new();
         for visit in self.socket.arrivals(knocked, &self.settings) {
             match visit {
-                Ok(Visit::Arrival(arrival)) => arrivals.push(arrival),
+                Ok(Visit::Arrival(arrival)) => {
+                    self.traces.iter_mut().for_each(|traces| traces.forget(arrival.pid));
+                    arrivals.push(arrival);
+                }
                 Ok(Visit::Parcel(_, Parcel::Code(key), file)) => {
                     if let Err(cause) = self.shared.code.add(key as i64, &file) {
                         let reason = format!(
@@ -209,10 +153,11 @@ impl Live {
                         intake.lost(&self.own, Cause::new(text!("file"), reason.into(), None), 1);
                     }
                 }
+                Ok(Visit::Parcel(_, Parcel::Stream { .. }, _)) if self.steering.is_paused => {
+                    intake.filtered(Table::ThreadTraces);
+                }
                 Ok(Visit::Parcel(pid, parcel, file)) => {
-                    let is_left_out = matches!(parcel, Parcel::Stream { .. }) && self.marked_paused;
-                    let traces = self.traces.as_mut().filter(|_| !is_left_out);
-                    traces.into_iter().for_each(|traces| traces.save(pid, parcel, &file));
+                    self.traces.iter_mut().for_each(|traces| traces.save(pid, parcel, &file));
                 }
                 Err(cause) => {
                     self.shared.notice(format!("a process is not recorded: {cause}").into());
@@ -229,13 +174,7 @@ impl Live {
         }
         self.seen.processes += 1;
         let mut process = Process::new(arrival, &self.own, self.seen.processes, &self.settings);
-        process.segment.lend(self.order == Some(Order::Release));
-        if self.order == Some(Order::Resume) {
-            process.resume();
-        }
-        if self.marked_paused {
-            process.mark(true, intake);
-        }
+        self.steering.admit(&mut process, intake);
         self.traces.iter_mut().for_each(|traces| traces.meet(process.life.pid, &process.decoder.origin));
         self.processes.push(process);
         self.ending.answered.get_or_init(|| true);
@@ -250,33 +189,6 @@ impl Live {
                 if self.processes[index].life.is_over() { End::Died(None) } else { End::Running },
                 intake,
             );
-        }
-    }
-
-    /// Only between sweeps, so that no record from after an order is judged without it.
-    fn steer(&mut self, ordered: bool, intake: &mut Intake) {
-        let mut woken = false;
-        let taken = ordered.then(|| self.control.accept());
-        if let Some(Ok((Order::Dump, client))) = taken {
-            self.health.board.dumps.fetch_add(1, Relaxed);
-            client.confirm();
-        } else if let Some(Ok((Order::Status, client))) = taken {
-            client.answer(&(self.status)(self.marked_paused));
-        } else if let Some(Ok((order, client))) = taken {
-            // A plain pause does not take back what was lent.
-            self.order = self.order.filter(|&last| last == Order::Release && order == Order::Pause).or(Some(order));
-            self.client = Some(client);
-            woken = order == Order::Resume;
-            self.shared.outside.switch.set(!woken, unix_now_ns());
-            self.processes.iter().for_each(|process| process.segment.lend(self.order == Some(Order::Release)));
-            self.processes.iter_mut().filter(|_| woken).for_each(Process::resume);
-            self.armnn.iter_mut().filter(|_| woken).for_each(|armnn| armnn.switch.set(false, unix_now_ns()));
-        }
-        let holds = |_: &mut Client| !self.processes.iter().any(|process| process.segment.is_changing_hold());
-        self.client.take_if(holds).into_iter().for_each(Client::confirm);
-        let paused = self.shared.outside.paused_at(unix_now_ns());
-        if std::mem::replace(&mut self.marked_paused, paused) != paused || (woken && !paused) {
-            self.processes.iter().for_each(|process| process.mark(paused, intake));
         }
     }
 
@@ -313,7 +225,9 @@ impl Live {
 
     fn bury(&mut self, dead: &[bool], intake: &mut Intake) {
         for index in (0..dead.len()).rev().filter(|&index| dead[index]) {
-            if let Some(end) = self.ending.end_of(self.processes[index].life.pid) {
+            let pid = self.processes[index].life.pid;
+            if let Some(end) = self.ending.end_of(pid) {
+                self.traces.iter_mut().for_each(|traces| traces.forget(pid));
                 self.finish(index, end, intake);
             }
         }

@@ -6,8 +6,9 @@ use gputap_core::internal::{Cause, Hang, Intake, Marker, Origin, Text, hang_in_w
 use gputap_ring::{LANES, Reader, Segment, Settings};
 
 use super::collectives::Collectives;
-use super::decode::{Decoder, Shared};
+use super::decode::Decoder;
 use super::life::{End, Life};
+use super::shared::Shared;
 use super::socket::Arrival;
 use super::watchdog::{Due, Limits, Watchdog};
 
@@ -93,15 +94,10 @@ impl Process {
     /// Writes all that is left of it, and returns how much of its work found no launch.
     pub(super) fn finish(mut self, end: End, settings: &Settings, shared: &mut Shared, intake: &mut Intake) -> u64 {
         if self.segment.is_closed() {
-            shared.notice(
-                format!(
-                    "process {} stopped recording early: it could no longer reach gputap, or the interceptor failed",
-                    self.life.pid
-                )
-                .into(),
-            );
+            let words = "stopped recording early: it could no longer reach gputap, or the interceptor failed";
+            shared.notice_of(self.life.pid, words);
         } else if matches!(end, End::Running) && !settings.attached {
-            shared.notice(format!("process {} outlives the command, and is no longer recorded", self.life.pid).into());
+            shared.notice_of(self.life.pid, "outlives the command, and is no longer recorded");
         }
         self.segment.close();
         self.read(!matches!(end, End::Running), shared, intake);

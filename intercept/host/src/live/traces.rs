@@ -1,7 +1,7 @@
 //! Thread traces: saved as they come, and decoded one dispatch at a time while the rings go on being read.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::{DirEntry, File};
 use std::io::{self, Seek};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -15,7 +15,7 @@ use gputap_formats::thread_trace::{self, Decoding, StreamName};
 use gputap_ring::Parcel;
 use rustix::process::Pid;
 
-use super::decode::Shared;
+use super::shared::Shared;
 
 /// A dispatch's streams come together. With none for this long, it has them all.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -69,18 +69,27 @@ impl Traces {
         Ok(Self { folder, own: run.origin().clone(), processes, open, failures, whole, outcomes })
     }
 
-    /// A process's files are named by its pid, and by the run too if an earlier one has left that pid's.
+    /// A process's files are named by its pid, and by the run too if an earlier process has left that pid's.
     fn sender(&mut self, pid: Pid) -> &mut Sending {
         self.processes.entry(pid).or_insert_with(|| {
-            let (mut files, start) = (self.folder.read_dir().into_iter().flatten().flatten(), format!("{pid}_"));
-            let is_taken = files.any(|file| file.file_name().to_string_lossy().starts_with(&start));
-            let stem = if is_taken { format!("{pid}-{}", self.own.run) } else { pid.to_string() };
+            let files = self.folder.read_dir().into_iter().flatten().flatten();
+            let stem_of = |file: DirEntry| Some(file.file_name().to_str()?.split_once('_')?.0.to_owned());
+            let taken: HashSet<_> = files.filter_map(stem_of).collect();
+            let later = (1..).map(|number| format!("{pid}-{}.{number}", self.own.run));
+            let stem =
+                [pid.to_string()].into_iter().chain(later).find(|stem| !taken.contains(stem)).unwrap_or_default();
             Sending { stem, origin: Origin { pid: pid.as_raw_pid().into(), ..self.own.clone() } }
         })
     }
 
     pub(super) fn meet(&mut self, pid: Pid, origin: &Origin) {
         self.sender(pid).origin = origin.clone();
+    }
+
+    /// The process has ended, or is another program now, whose dispatches are numbered anew.
+    pub(super) fn forget(&mut self, pid: Pid) {
+        self.pass_on(|sender, _| sender == pid.as_raw_pid());
+        self.processes.remove(&pid);
     }
 
     pub(super) fn save(&mut self, pid: Pid, parcel: Parcel, mut bytes: &File) {
@@ -104,8 +113,8 @@ impl Traces {
         }
     }
 
-    fn pass_on(&mut self, settled: Duration) {
-        for ((pid, ..), (streams, _)) in self.open.extract_if(.., |_, open| open.1.elapsed() >= settled) {
+    fn pass_on(&mut self, is_whole: impl Fn(i32, Duration) -> bool) {
+        for ((pid, ..), (streams, _)) in self.open.extract_if(.., |key, open| is_whole(key.0, open.1.elapsed())) {
             let origin = Pid::from_raw(pid).and_then(|pid| self.processes.get(&pid)).map_or(&self.own, |it| &it.origin);
             // The thread ends only after this end has gone.
             let _ = self.whole.send((streams, origin.clone()));
@@ -113,14 +122,14 @@ impl Traces {
     }
 
     pub(super) fn take(&mut self, shared: &mut Shared, intake: &mut Intake) {
-        self.pass_on(SETTLE);
+        self.pass_on(|_, quiet| quiet >= SETTLE);
         let failures = self.failures.drain(..).map(|cause| (self.own.clone(), Err(cause)));
         failures.chain(self.outcomes.try_iter().take(QUEUED)).for_each(|outcome| write(outcome, shared, intake));
     }
 
     /// Waits until all are decoded.
     pub(super) fn finish(mut self, shared: &mut Shared, intake: &mut Intake) {
-        self.pass_on(Duration::ZERO);
+        self.pass_on(|_, _| true);
         self.take(shared, intake);
         intake.flush();
         drop(self.whole);

@@ -18,8 +18,8 @@ use gputap_core::internal::{AnyRow, Intake, Origin};
 use gputap_ring::Settings;
 
 use super::Ending;
-use super::decode::Shared;
 use super::pauses::Switch;
+use super::shared::Shared;
 use queue::Queue;
 use server::Server;
 

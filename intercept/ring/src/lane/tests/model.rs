@@ -41,7 +41,7 @@ fn read_until(memory: &Shared, reader: &mut Reader, count: usize) -> Vec<Item> {
     items
 }
 
-/// The first bug of rocprofv3's queue: what overflowed waited for a later write to retry it, and none came.
+/// What overflows must not wait for a later write to retry it, since none may come.
 #[test]
 fn the_last_record_gets_through_a_full_lane_with_no_later_write() {
     for shared in [false, true] {
@@ -54,7 +54,7 @@ fn the_last_record_gets_through_a_full_lane_with_no_later_write() {
     }
 }
 
-/// The second: free room was worked out from two indices that were read apart, and underflowed. Here one
+/// Free room is worked out from two indices that are read apart, and must not underflow. Here one
 /// writer stands between its two readings while another writer and the reader move both indices. Too much room
 /// would overwrite a record, and too little would refuse one, though the lane never holds more than two.
 #[test]
