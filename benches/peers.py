@@ -5,6 +5,7 @@ The corpus is the folder that GPUTAP_CORPUS names.
 
 import argparse
 import csv
+import functools
 import gzip
 import os
 import re
@@ -49,14 +50,15 @@ def in_python(script: str, path: Path) -> float:
     return float(said(sys.executable, "-c", script, path).split()[-1])
 
 
-def ranges(gputap: str, scratch: Path) -> Round:
+def ranges(gputap: str, scratch: Path, waiting: bool = True) -> Round:
+    """Without `waiting`, the job's processor time: what a range costs while gputap keeps up."""
     program, headers = scratch / "ranges", Path(os.environ["GPUTAP_NVIDIA"]) / "cuda13/nvidia/cu13/include"
     said("cc", "-O2", "-pthread", "-I", headers, "-o", program, ROOT / "workloads/ranges.c", "-ldl")
 
     def run() -> tuple[float, float]:
         line = said(gputap, "run", "--lossless", "-d", tempfile.mkdtemp(dir=scratch), "--", program, 1, 20_000_000)
-        _, ours, clock = re.findall(r"=([\d.]+)", line)
-        return float(ours), float(clock)
+        figures = {key: float(value) for key, value in re.findall(r"(\w+)=([\d.]+)", line)}
+        return figures["ns_per_range" if waiting else "user_ns_per_range"], figures["ns_per_two_clocks"]
 
     return run
 
@@ -109,8 +111,9 @@ def bytes_a_kernel(gputap: str, scratch: Path) -> float:
     return sum(path.stat().st_size for path in (scratch / "kernels").rglob("*.parquet")) / count
 
 
-CONTESTS = {
+CONTESTS: dict[str, tuple[str, str, Callable[[str, Path], Round]]] = {
     "ranges": ("An NVTX range, lossless, in ns", "Two `clock_gettime` calls", ranges),
+    "ranges-alone": ("The job's own time in it, in ns", "The same", functools.partial(ranges, waiting=False)),
     "ring": ("Ring to Parquet, in million records a second", "A bare `ArrowWriter`", ring),
     "csv": ("A million-row kernel CSV to Parquet, in s", "DuckDB's `COPY`", kernel_csv),
     "kineto": ("A 100 MB Kineto trace to the breakdown, in s", "Holistic Trace Analysis", kineto),

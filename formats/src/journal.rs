@@ -35,12 +35,14 @@ pub struct Journal {
     bytes: u64,
     rows: u64,
     synced: u64,
+    /// Kept for its room, which the allocator would else map anew for each batch.
+    plain: Vec<u8>,
 }
 
 impl Journal {
     /// `file` is empty.
     pub fn new(file: File) -> Self {
-        Self { file, bytes: 0, rows: 0, synced: 0 }
+        Self { file, bytes: 0, rows: 0, synced: 0, plain: Vec::new() }
     }
 
     /// Its size.
@@ -50,9 +52,10 @@ impl Journal {
 
     /// Adds a batch, which then outlives this process. After an error the journal is as it was.
     pub fn append(&mut self, batch: &Batch) -> Result<()> {
-        let mut stream = StreamWriter::try_new(Vec::new(), batch.records().schema_ref())?;
+        self.plain.clear();
+        let mut stream = StreamWriter::try_new(&mut self.plain, batch.records().schema_ref())?;
         stream.write(batch.records())?;
-        let body = zstd::bulk::compress(&stream.into_inner()?, LEVEL)?;
+        let body = zstd::bulk::compress(stream.into_inner()?, LEVEL)?;
         let mut frame = [&MAGIC[..], &[VERSION], &self.rows.to_le_bytes()].concat();
         frame.extend(
             [batch.count() as u32, body.len() as u32, crc32fast::hash(&body)].map(u32::to_le_bytes).as_flattened(),

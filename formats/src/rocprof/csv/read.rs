@@ -59,7 +59,7 @@ fn times(row: &mut Row) -> Result<(i64, Option<i64>)> {
 fn kernel(row: &mut Row) -> Result<Kernel> {
     let (start_ns, duration_ns) = times(row)?;
     Ok(Kernel {
-        name: row.text("Kernel_Name").into(),
+        name: row.name("Kernel_Name"),
         start_ns,
         duration_ns,
         dispatch_id: row.integer("Dispatch_Id")?,
@@ -96,7 +96,7 @@ fn record(sheet: Sheet, row: &mut Row) -> Result<AnyRow> {
             ensure!(row.has("Kernel_Name"), "there is no column Kernel_Name");
             let (start_ns, duration_ns) = row.has("Start_Timestamp").then(|| times(row)).transpose()?.unzip();
             let (name, counter, value) =
-                (row.text("Kernel_Name").into(), row.text("Counter_Name").into(), row.float("Counter_Value")?);
+                (row.name("Kernel_Name"), row.name("Counter_Name"), row.float("Counter_Value")?);
             let (dispatch_id, device, duration_ns) =
                 (row.required("Dispatch_Id")?, row.integer("Agent_Id")?, duration_ns.flatten());
             Counter {
@@ -145,7 +145,7 @@ fn record(sheet: Sheet, row: &mut Row) -> Result<AnyRow> {
             PcSample { start_ns: Some(row.time("Sample_Timestamp")?), dispatch_id, ..sample }.into()
         }
         _ => {
-            let kind = row.text("Kind");
+            let kind = row.name("Kind");
             ensure!(
                 !row.has("Kind") || kind.trim().eq_ignore_ascii_case("KERNEL_DISPATCH"),
                 "Kind is `{kind}`, so it is no kernel's row"

@@ -5,17 +5,21 @@ use std::io::{self, BufRead, ErrorKind, Read};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::ByteRecord;
 use foldhash::HashMap;
+use gputap_core::internal::Text;
 
 use crate::reading::MAX_RECORD_BYTES;
 
 /// The header must be among this many rows.
 const MAX_TITLE_ROWS: usize = 20;
+/// Names past this are decoded in each row.
+const NAME_BYTES: usize = 4 << 20;
 /// A spreadsheet keeps 15 digits of a number.
 const LONG_NUMBER: i64 = 1_000_000_000_000_000;
 /// So many long numbers that all end in a zero are no chance.
 const ROUND_NUMBERS: u64 = 12;
 
 /// The place of each column, by its name in small letters and without spaces or underscores.
+#[derive(Default)]
 pub(super) struct Header {
     columns: HashMap<Vec<u8>, usize>,
     /// Those that it has twice.
@@ -82,11 +86,17 @@ impl<R: Read> Read for Watched<R> {
 }
 
 /// The present row.
+#[derive(Default)]
 pub(super) struct Row {
     header: Header,
     fields: ByteRecord,
     /// Where each column that was asked for is, by the address of its name.
     places: HashMap<(usize, usize), Option<usize>>,
+    /// The columns that the last row was asked for, with their places, and how many this one has been.
+    questions: Vec<(&'static str, Option<usize>)>,
+    asked: usize,
+    names: HashMap<Vec<u8>, Text>,
+    name_bytes: usize,
     /// A column that was asked for and is there twice.
     doubled: Option<&'static str>,
     /// How many times were long numbers, and how many of those ended in a zero.
@@ -94,19 +104,51 @@ pub(super) struct Row {
 }
 
 impl Row {
-    fn field(&mut self, column: &'static str) -> &[u8] {
-        let place = self.places.entry((column.as_ptr() as usize, column.len()));
-        let place = *place.or_insert_with(|| {
+    #[inline]
+    fn place(&mut self, column: &'static str) -> Option<usize> {
+        // Each row is asked what the last one was, in the same order.
+        self.asked += 1;
+        match self.questions.get(self.asked - 1) {
+            Some(&(known, place)) if std::ptr::eq(known, column) => place,
+            _ => self.look_up(column),
+        }
+    }
+
+    #[cold]
+    fn look_up(&mut self, column: &'static str) -> Option<usize> {
+        let place = *self.places.entry((column.as_ptr() as usize, column.len())).or_insert_with(|| {
             let name = folded(column.as_bytes());
             self.doubled = self.doubled.or(self.header.doubled.contains(&name).then_some(column));
             self.header.columns.get(&name).copied()
         });
-        place.and_then(|place| self.fields.get(place)).unwrap_or_default()
+        self.questions.truncate(self.asked - 1);
+        self.questions.push((column, place));
+        place
+    }
+
+    #[inline]
+    fn field(&mut self, column: &'static str) -> &[u8] {
+        self.place(column).and_then(|place| self.fields.get(place)).unwrap_or_default()
     }
 
     pub(super) fn text(&mut self, column: &'static str) -> String {
         let text = String::from_utf8_lossy(self.field(column));
         text.strip_prefix('\'').filter(|rest| super::looks_like_a_formula(rest)).unwrap_or(&text).to_owned()
+    }
+
+    /// A text that many rows share.
+    pub(super) fn name(&mut self, column: &'static str) -> Text {
+        let place = self.place(column);
+        let field = place.and_then(|place| self.fields.get(place)).unwrap_or_default();
+        if let Some(known) = self.names.get(field) {
+            return known.clone();
+        }
+        let (field, name) = (field.to_vec(), Text::from(self.text(column)));
+        self.name_bytes += 2 * field.len() + 100;
+        if self.name_bytes < NAME_BYTES {
+            self.names.insert(field, name.clone());
+        }
+        name
     }
 
     /// `None` where the column is absent or the field empty.
@@ -160,8 +202,8 @@ impl Row {
         number.map_err(|_| anyhow!("{column} is `{text}`: it is no number"))
     }
 
-    pub(super) fn has(&self, column: &str) -> bool {
-        self.header.has(column)
+    pub(super) fn has(&mut self, column: &'static str) -> bool {
+        self.place(column).is_some()
     }
 }
 
@@ -196,8 +238,7 @@ pub(super) fn each_row(
 ) -> Result<()> {
     let mut rows =
         reader(Watched { input, allowance: MAX_RECORD_BYTES, last: 0, has_returns: false }, header.delimiter);
-    let mut row =
-        Row { header, fields: ByteRecord::new(), places: HashMap::default(), doubled: None, long_times: (0, 0) };
+    let mut row = Row { header, ..Row::default() };
     let mut titles = ByteRecord::new();
     (0..row.header.rows).try_for_each(|_| rows.read_byte_record(&mut titles).map(drop))?;
     ensure!(titles.len() >= row.header.width, "it has changed");
@@ -216,6 +257,7 @@ pub(super) fn each_row(
         }
         let (width, wanted) = (row.fields.len(), row.header.width);
         let is_sound = width >= wanted && row.fields.iter().skip(titles.len()).all(<[u8]>::is_empty);
+        row.asked = 0;
         let outcome = is_sound.then(|| each(&mut row));
         if let Some(column) = row.doubled {
             bail!("line {}: two columns are called {column}", titles.position().map_or(1, csv::Position::line));

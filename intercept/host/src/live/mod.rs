@@ -54,6 +54,9 @@ use watchdog::Limits;
 
 /// Writers never wake the reader, which would cost them a system call, so it looks this often.
 const IDLE_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+/// Each look costs a wake-up with cold caches. It looks only this often while the lanes have room for many times what comes.
+const QUIET_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+const QUIET_LANE_WORDS: u64 = 1 << 18;
 /// How long a row may wait for its batch to fill.
 const FLUSH_EVERY: Duration = Duration::from_millis(250);
 /// How long processes that outlive the command are still read. They may be dying of the same Ctrl-C.
@@ -113,9 +116,9 @@ impl Live {
         self.ending.command_pid.get_or_init(|| pid.unwrap_or(0));
     }
 
-    /// Waits a little if `idle`. Returns whether a process is connecting and whether an order is, and for each
+    /// Waits for at most so long. Returns whether a process is connecting and whether an order is, and for each
     /// process whether it is dead.
-    fn poll(&self, idle: bool) -> ([bool; 2], Vec<bool>) {
+    fn poll(&self, wait: Timespec) -> ([bool; 2], Vec<bool>) {
         let pidfds = self
             .processes
             .iter()
@@ -127,7 +130,7 @@ impl Live {
             .chain(pidfds)
             .collect();
         // A signal only cuts the wait short.
-        let _ = rustix::event::poll(&mut watched, Some(&if idle { IDLE_WAIT } else { Timespec::default() }));
+        let _ = rustix::event::poll(&mut watched, Some(&wait));
         let mut ready = watched.iter().map(|watched| !watched.revents().is_empty());
         let knocked = [(); 2].map(|()| ready.next() == Some(true));
         let dead = |process: &Process| {
@@ -259,11 +262,11 @@ impl Source for Live {
         let limit = rustix::process::getrlimit(Resource::Nofile).maximum;
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit });
 
-        let (mut idle, mut flushed, mut ended) = (true, Instant::now(), None);
+        let (mut wait, mut flushed, mut ended) = (IDLE_WAIT, Instant::now(), None);
         loop {
             // Noted first, so that whoever connected before the command ended is still admitted below.
             ended = ended.or_else(|| self.ending.has_come().then(Instant::now));
-            let ([knocked, ordered], dead) = self.poll(idle);
+            let ([knocked, ordered], dead) = self.poll(wait);
             // A process's last parcels come before its end.
             let arrivals = self.receive(knocked, intake);
             self.bury(&dead, intake);
@@ -279,7 +282,11 @@ impl Source for Live {
                 break;
             }
             let words = self.sweep(intake);
-            idle = words < self.settings.lane_words as u64 / 16;
+            wait = match self.settings.lane_words as u64 {
+                lane if words >= lane / 16 => Timespec::default(),
+                lane @ QUIET_LANE_WORDS.. if words < lane / 64 && self.armnn.is_none() => QUIET_WAIT,
+                _ => IDLE_WAIT,
+            };
             self.health.swept(words as f64 / self.settings.lane_words as f64, self.shared.oldest_ns.take());
             self.processes.first().into_iter().for_each(|first| self.health.report(&first.decoder.origin, intake));
             self.bound_names();
