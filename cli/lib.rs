@@ -16,6 +16,7 @@ mod settings;
 mod status;
 mod summary;
 mod tables;
+mod totals;
 
 use std::process::ExitCode;
 

@@ -7,7 +7,7 @@ use gputap_config::{Component, Config, Options};
 use gputap_core::internal::{self, Outlet, Pipeline, Stepper};
 use gputap_core::{Run, Sink, Stage};
 
-use crate::summary::Summary;
+use crate::totals::Summary;
 
 type Maker<T> = Box<dyn Fn(&Options, &Run) -> Result<Box<T>>>;
 

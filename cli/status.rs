@@ -6,7 +6,8 @@ use gputap_core::internal::{Report, printable};
 use gputap_core::{Run, Table};
 use serde::{Deserialize, Serialize};
 
-use crate::summary::{self, Summary};
+use crate::summary;
+use crate::totals::{StepTimes, Summary};
 
 /// With these, it fits into a socket's buffer, so a client that does not read holds nothing up.
 const KERNELS: usize = 20;
@@ -21,8 +22,8 @@ pub(crate) struct Status {
     pub(crate) program: String,
     pub(crate) is_paused: bool,
     pub(crate) steps: u64,
-    /// The wall time and the busy time of the latest steps, of all ranks. One between samples has no busy time.
-    pub(crate) recent_ns: Vec<(i64, Option<i64>)>,
+    /// The latest steps, of all ranks.
+    pub(crate) recent_ns: Vec<StepTimes>,
     /// For a job with no steps: the share of the latest window in which kernels ran.
     pub(crate) kernel_share: Option<f64>,
     /// Name, calls, nanoseconds and share.

@@ -1,90 +1,15 @@
 //! The few lines that end a run: the top kernels, what was lost, and where the data is.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
-
-use anyhow::Result;
-use gputap_core::internal::{
-    AnyRow, Cause, Histogram, KernelStat, NO_ROOM, Report, Step, Text, counted, grouped, printable, shown_time, text,
-};
-use gputap_core::{Batch, Emitter, Stage, Table};
+use gputap_core::Table;
+use gputap_core::internal::{Cause, NO_ROOM, Report, counted, grouped, printable, shown_time};
 use gputap_formats::Statistics;
-use parking_lot::Mutex;
+
+use crate::totals::{Summary, Totals};
 
 const SHOWN_KERNELS: usize = 8;
 const NAME_WIDTH: usize = 80;
-const RECENT_STEPS: usize = 300;
-/// Names past this many bytes are counted together.
-const MAX_NAME_BYTES: usize = 4 << 20;
-
-#[derive(Default)]
-struct Totals {
-    /// The calls and the nanoseconds of each kernel.
-    kernels: HashMap<Text, (u64, u64)>,
-    name_bytes: usize,
-    steps: Histogram,
-    busy: Histogram,
-    /// The wall time and the busy time of the latest steps. One between two samples has no busy time.
-    recent_ns: VecDeque<(i64, Option<i64>)>,
-    /// The start of the latest window, and the share of it that each process's kernels took.
-    window: (i64, HashMap<i64, f64>),
-    is_sampled: bool,
-    /// On request.
-    statistics: Option<Statistics>,
-}
-
-/// A stage that passes everything on and adds up the aggregates.
-#[derive(Clone, Default)]
-pub(crate) struct Summary(Arc<Mutex<Totals>>);
-
-impl Stage for Summary {
-    fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
-        let mut totals = self.0.lock();
-        for (origin, KernelStat { name, calls, total_ns, start_ns, duration_ns, sampled, .. }) in batch.rows() {
-            totals.is_sampled |= sampled.is_some();
-            if start_ns > totals.window.0 {
-                totals.window = (start_ns, HashMap::new());
-            }
-            if let Some(length_ns) = duration_ns.filter(|_| start_ns == totals.window.0 && sampled.is_none()) {
-                *totals.window.1.entry(origin.pid).or_default() += total_ns as f64 / length_ns.max(1) as f64;
-            }
-            totals.add(name, calls as u64, total_ns as u64);
-        }
-        for (_, Step { duration_ns, busy_ns, sampled, .. }) in batch.rows() {
-            if let Some(duration_ns) = duration_ns {
-                totals.steps.add(duration_ns);
-                let busy_ns = (sampled != Some(false)).then(|| busy_ns.unwrap_or(0));
-                busy_ns.into_iter().for_each(|busy_ns| totals.busy.add(busy_ns));
-                let is_full = totals.recent_ns.len() == RECENT_STEPS;
-                totals.recent_ns.pop_front_if(|_| is_full);
-                totals.recent_ns.push_back((duration_ns, busy_ns));
-            }
-        }
-        if let Some(statistics) = &mut totals.statistics {
-            AnyRow::of(&batch).for_each(|(_, row)| statistics.add(&row));
-        }
-        out.pass(batch);
-        Ok(())
-    }
-}
-
-impl Totals {
-    fn add(&mut self, mut name: Text, calls: u64, nanoseconds: u64) {
-        if !self.kernels.contains_key(&name) {
-            self.name_bytes += name.len() + 100;
-            name = if self.name_bytes > MAX_NAME_BYTES { text!("(other kernels)") } else { name };
-        }
-        let total = self.kernels.entry(name).or_default();
-        *total = (total.0 + calls, total.1.saturating_add(nanoseconds));
-    }
-}
 
 impl Summary {
-    /// Has it start with rocprofv3's statistics.
-    pub(crate) fn add_statistics(&self) {
-        self.0.lock().statistics = Some(Statistics::default());
-    }
-
     fn statistics(&self) -> Vec<String> {
         let line = |[name, numbers @ ..]: [String; 8]| {
             format!("{}  {}", numbers.map(|number| format!("{number:>16}")).join(" "), printable(&name, 2 * NAME_WIDTH))
@@ -139,25 +64,6 @@ impl Summary {
         let work = if busy.total_ns > 0 { format!(", with {work} of work on the GPU") } else { String::new() };
         (steps.count > 0)
             .then(|| format!("{}; the median is {wall}{work}", counted(steps.count as u64, "step", "steps")))
-    }
-
-    /// How many steps there were, the latest, and the share of the latest window that a process's kernels took.
-    pub(crate) fn lately(&self) -> (u64, Vec<(i64, Option<i64>)>, Option<f64>) {
-        let Totals { steps, recent_ns, window: (_, shares), .. } = &*self.0.lock();
-        let share = (!shares.is_empty()).then(|| shares.values().sum::<f64>() / shares.len() as f64);
-        (steps.count as u64, recent_ns.iter().copied().collect(), share)
-    }
-
-    /// The name, the calls, the nanoseconds and the share of each.
-    pub(crate) fn top_kernels(&self, count: usize) -> Vec<(String, u64, u64, f64)> {
-        let totals = self.0.lock();
-        let mut kernels = Vec::from_iter(&totals.kernels);
-        kernels.sort_by_key(|&(name, &(_, nanoseconds))| (std::cmp::Reverse(nanoseconds), name));
-        let all = kernels.iter().map(|(_, total)| total.1 as f64).sum::<f64>().max(1.0);
-        let described = |(name, &(calls, nanoseconds)): (&Text, &(u64, u64))| {
-            (name.strip_prefix("void ").unwrap_or(name).to_owned(), calls, nanoseconds, nanoseconds as f64 / all)
-        };
-        kernels.into_iter().take(count).map(described).collect()
     }
 
     fn kernel_lines(&self) -> Vec<String> {

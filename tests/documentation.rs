@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use gputap::arrow::datatypes::DataType;
 use gputap_core::Table;
-use gputap_core::internal::Column;
+use gputap_core::internal::{Column, Fields, Origin};
 
 use crate::support::{Outcome, Scratch, files, repository};
 
@@ -28,7 +28,7 @@ fn the_page_of_tables_is_made_from_their_declarations() {
     let path = repository().join("docs/tables.md");
     let page = std::fs::read_to_string(&path).unwrap();
     let mut expected = page.split_once(GENERATED).unwrap().0.to_owned() + GENERATED;
-    describe(&mut expected, "Every table", "These come first.", Table::origin_columns());
+    describe(&mut expected, "Every table", "These come first.", Origin::columns());
     for table in Table::ALL {
         describe(&mut expected, &format!("`{}`", table.name()), table.about(), table.own_columns());
     }

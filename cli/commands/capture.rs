@@ -8,7 +8,7 @@ use gputap_host::{Live, Seen};
 
 use crate::arguments::CaptureFlags;
 use crate::status::Status;
-use crate::summary::Summary;
+use crate::totals::Summary;
 use crate::{Registry, counters, settings};
 
 pub(super) struct Capture {

@@ -23,7 +23,7 @@ use gputap_core::internal::Pipeline;
 
 use crate::Registry;
 use crate::arguments::OutputFlags;
-use crate::summary::Summary;
+use crate::totals::Summary;
 
 pub(crate) use attach::attach;
 pub(crate) use check::check;

@@ -81,12 +81,6 @@ impl Table {
     pub fn has(self, column: &str) -> bool {
         self.schema().column_with_name(column).is_some()
     }
-
-    /// The columns that every table starts with.
-    #[doc(hidden)]
-    pub fn origin_columns() -> Vec<Column> {
-        Origin::columns()
-    }
 }
 
 /// Rows as batches.

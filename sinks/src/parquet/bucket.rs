@@ -45,34 +45,19 @@ impl Bucket {
         let unknown =
             || anyhow!("`{}://` is no store that gputap writes to; there are s3://, gs:// and az://", url.scheme());
         let (scheme, root) = ObjectStoreScheme::parse(&url).map_err(|_| unknown())?;
+        // The builders share no trait.
+        macro_rules! configured {
+            ($builder:ty, $key:ty) => {{
+                let with = |builder: $builder, (key, value)| builder.with_config(key, value);
+                parsed::<$key>(options)?.into_iter().fold(<$builder>::from_env(), with).with_url(url.as_str())
+            }};
+        }
         let builder = match scheme {
-            ObjectStoreScheme::AmazonS3 => {
-                let with = |builder: AmazonS3Builder, (key, value)| builder.with_config(key, value);
-                Builder::Amazon(
-                    parsed::<AmazonS3ConfigKey>(options)?
-                        .into_iter()
-                        .fold(AmazonS3Builder::from_env(), with)
-                        .with_url(url.as_str()),
-                )
-            }
+            ObjectStoreScheme::AmazonS3 => Builder::Amazon(configured!(AmazonS3Builder, AmazonS3ConfigKey)),
             ObjectStoreScheme::GoogleCloudStorage => {
-                let with = |builder: GoogleCloudStorageBuilder, (key, value)| builder.with_config(key, value);
-                Builder::Google(
-                    parsed::<GoogleConfigKey>(options)?
-                        .into_iter()
-                        .fold(GoogleCloudStorageBuilder::from_env(), with)
-                        .with_url(url.as_str()),
-                )
+                Builder::Google(configured!(GoogleCloudStorageBuilder, GoogleConfigKey))
             }
-            ObjectStoreScheme::MicrosoftAzure => {
-                let with = |builder: MicrosoftAzureBuilder, (key, value)| builder.with_config(key, value);
-                Builder::Azure(
-                    parsed::<AzureConfigKey>(options)?
-                        .into_iter()
-                        .fold(MicrosoftAzureBuilder::from_env(), with)
-                        .with_url(url.as_str()),
-                )
-            }
+            ObjectStoreScheme::MicrosoftAzure => Builder::Azure(configured!(MicrosoftAzureBuilder, AzureConfigKey)),
             _ => return Err(unknown()),
         };
         Ok(Self { url, root, builder: Box::new(builder) })

@@ -133,6 +133,17 @@ impl Database {
         Ok(self.connection.last_insert_rowid())
     }
 
+    fn region(
+        &mut self,
+        [thread, name, event]: [i64; 3],
+        start_ns: i64,
+        duration_ns: Option<i64>,
+        data: &str,
+    ) -> Result<i64> {
+        let values = params![thread, start_ns, end(start_ns, duration_ns), name, event, data];
+        self.insert_own("region", "tid start end name_id event_id extdata", values)
+    }
+
     /// Likewise, for a row of the present process.
     fn insert_own(&self, table: &str, columns: &str, values: &[&dyn ToSql]) -> Result<i64> {
         self.insert(table, &format!("nid pid {columns}"), &[params![self.node, self.slot.pid], values].concat())
@@ -396,11 +407,7 @@ impl Database {
                     self.string(&row.name)?,
                     self.event(Family::kind_of(&row.domain), row.correlation_id, "{}")?,
                 );
-                self.insert_own(
-                    "region",
-                    "tid start end name_id event_id extdata",
-                    params![thread, row.start_ns, end(row.start_ns, row.duration_ns), name, event, data.to_string()],
-                )
+                self.region([thread, name, event], row.start_ns, row.duration_ns, &data.to_string())
             }
             AnyRow::Marker(row) => {
                 // As rocprofv3 has it: the name is the function's, and the message is with the event.
@@ -416,18 +423,7 @@ impl Database {
                         params![track, row.start_ns, event, data.to_string()],
                     )
                 } else {
-                    self.insert_own(
-                        "region",
-                        "tid start end name_id event_id extdata",
-                        params![
-                            thread,
-                            row.start_ns,
-                            end(row.start_ns, row.duration_ns),
-                            name,
-                            event,
-                            data.to_string()
-                        ],
-                    )
+                    self.region([thread, name, event], row.start_ns, row.duration_ns, &data.to_string())
                 }
             }
             _ => return self.note(&note(slot, row)).and_then(|()| self.describe(row)),

@@ -1,7 +1,7 @@
 //! The `light` preset: work on the GPU is traced for a few seconds of each period, and in whole steps.
 //!
 //! A sample begins where a period of the wall clock does, so that all ranks trace the same steps. The launch callbacks
-//! stay on between samples: they cost the GPU nothing, and show the watchdog that the job moves.
+//! stay on between samples: they run on the host, and show the watchdog that the job moves.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};

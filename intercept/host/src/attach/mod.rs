@@ -1,4 +1,5 @@
 //! Attaching to a process that was started with no preparation: all that can be checked without touching it.
+#![cfg_attr(not(target_arch = "x86_64"), allow(unused, reason = "only x86-64 can be attached to"))]
 
 mod image;
 #[cfg(target_arch = "x86_64")]

@@ -1,0 +1,104 @@
+//! What a run adds up as it goes, for its summary and for `gputap top`.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use anyhow::Result;
+use gputap_core::internal::{AnyRow, Histogram, KernelStat, Step, Text, text};
+use gputap_core::{Batch, Emitter, Stage};
+use gputap_formats::Statistics;
+use parking_lot::Mutex;
+
+const RECENT_STEPS: usize = 300;
+/// Names past this many bytes are counted together.
+const MAX_NAME_BYTES: usize = 4 << 20;
+
+/// The wall time and the busy time. A step between two samples has no busy time.
+pub(crate) type StepTimes = (i64, Option<i64>);
+
+#[derive(Default)]
+pub(crate) struct Totals {
+    /// The calls and the nanoseconds of each kernel.
+    kernels: HashMap<Text, (u64, u64)>,
+    name_bytes: usize,
+    pub(crate) steps: Histogram,
+    pub(crate) busy: Histogram,
+    recent_ns: VecDeque<StepTimes>,
+    /// The start of the latest window, and the share of it that each process's kernels took.
+    window: (i64, HashMap<i64, f64>),
+    pub(crate) is_sampled: bool,
+    /// On request.
+    pub(crate) statistics: Option<Statistics>,
+}
+
+/// A stage that passes everything on and adds up the aggregates.
+#[derive(Clone, Default)]
+pub(crate) struct Summary(pub(crate) Arc<Mutex<Totals>>);
+
+impl Stage for Summary {
+    fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
+        let mut totals = self.0.lock();
+        for (origin, KernelStat { name, calls, total_ns, start_ns, duration_ns, sampled, .. }) in batch.rows() {
+            totals.is_sampled |= sampled.is_some();
+            if start_ns > totals.window.0 {
+                totals.window = (start_ns, HashMap::new());
+            }
+            if let Some(length_ns) = duration_ns.filter(|_| start_ns == totals.window.0 && sampled.is_none()) {
+                *totals.window.1.entry(origin.pid).or_default() += total_ns as f64 / length_ns.max(1) as f64;
+            }
+            totals.add(name, calls as u64, total_ns as u64);
+        }
+        for (_, Step { duration_ns, busy_ns, sampled, .. }) in batch.rows() {
+            if let Some(duration_ns) = duration_ns {
+                totals.steps.add(duration_ns);
+                let busy_ns = (sampled != Some(false)).then(|| busy_ns.unwrap_or(0));
+                busy_ns.into_iter().for_each(|busy_ns| totals.busy.add(busy_ns));
+                let is_full = totals.recent_ns.len() == RECENT_STEPS;
+                totals.recent_ns.pop_front_if(|_| is_full);
+                totals.recent_ns.push_back((duration_ns, busy_ns));
+            }
+        }
+        if let Some(statistics) = &mut totals.statistics {
+            AnyRow::of(&batch).for_each(|(_, row)| statistics.add(&row));
+        }
+        out.pass(batch);
+        Ok(())
+    }
+}
+
+impl Totals {
+    fn add(&mut self, mut name: Text, calls: u64, nanoseconds: u64) {
+        if !self.kernels.contains_key(&name) {
+            self.name_bytes += name.len() + 100;
+            name = if self.name_bytes > MAX_NAME_BYTES { text!("(other kernels)") } else { name };
+        }
+        let total = self.kernels.entry(name).or_default();
+        *total = (total.0 + calls, total.1.saturating_add(nanoseconds));
+    }
+}
+
+impl Summary {
+    /// Has it start with rocprofv3's statistics.
+    pub(crate) fn add_statistics(&self) {
+        self.0.lock().statistics = Some(Statistics::default());
+    }
+
+    /// How many steps there were, the latest, and the share of the latest window that a process's kernels took.
+    pub(crate) fn lately(&self) -> (u64, Vec<StepTimes>, Option<f64>) {
+        let Totals { steps, recent_ns, window: (_, shares), .. } = &*self.0.lock();
+        let share = (!shares.is_empty()).then(|| shares.values().sum::<f64>() / shares.len() as f64);
+        (steps.count as u64, recent_ns.iter().copied().collect(), share)
+    }
+
+    /// The name, the calls, the nanoseconds and the share of each.
+    pub(crate) fn top_kernels(&self, count: usize) -> Vec<(String, u64, u64, f64)> {
+        let totals = self.0.lock();
+        let mut kernels = Vec::from_iter(&totals.kernels);
+        kernels.sort_by_key(|&(name, &(_, nanoseconds))| (std::cmp::Reverse(nanoseconds), name));
+        let all = kernels.iter().map(|(_, total)| total.1 as f64).sum::<f64>().max(1.0);
+        let described = |(name, &(calls, nanoseconds)): (&Text, &(u64, u64))| {
+            (name.strip_prefix("void ").unwrap_or(name).to_owned(), calls, nanoseconds, nanoseconds as f64 / all)
+        };
+        kernels.into_iter().take(count).map(described).collect()
+    }
+}
