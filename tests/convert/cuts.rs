@@ -151,3 +151,26 @@ fn libraries_are_preloaded_into_the_job_alone() {
         .env("ROCPROF_PRELOAD", "libm.so.6");
     assert_eq!(Outcome::of(&mut job).success().stdout, format!("libm.so.6:{library}\n"));
 }
+
+#[test]
+fn processes_of_one_json_whose_markers_share_ids_keep_their_own_messages() {
+    let process = |(pid, message)| {
+        serde_json::json!({
+            "metadata": {"pid": pid},
+            "strings": {
+                "buffer_records": [{"kind": "MARKER_CORE_API", "operations": ["roctxRangePushA"]}],
+                "marker_api": [{"key": 1, "value": message}],
+            },
+            "buffer_records": {
+                "marker_api": [{"correlation_id": {"internal": 1}, "start_timestamp": pid, "end_timestamp": 99}],
+            },
+        })
+    };
+    let (scratch, expected) = (Scratch::new(), [(7, "first"), (8, "second")]);
+    let all = serde_json::json!({"rocprofiler-sdk-tool": expected.map(process)});
+    std::fs::write(scratch.path("in.json"), all.to_string()).unwrap();
+    convert(&scratch, "-i in.json").success();
+    let mut markers = scratch.rows::<Marker>();
+    markers.sort_by_key(|row| -row.duration_ns.unwrap());
+    assert_eq!(markers.iter().map(|row| &*row.name).collect::<Vec<_>>(), expected.map(|it| it.1));
+}

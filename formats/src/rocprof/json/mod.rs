@@ -1,5 +1,6 @@
 //! rocprofv3's JSON: tables of names, and then an array for each kind of record.
 
+mod markers;
 mod read;
 mod write;
 

@@ -4,14 +4,14 @@ use std::io::BufRead;
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
-use gputap_core::internal::{Allocation, AnyRow, Counter, Device, Kernel, Marker, PcSample, Text, Transfer};
+use gputap_core::internal::{Allocation, AnyRow, Counter, Device, Kernel, PcSample, Text, Transfer};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::markers::Markers;
 use super::{OURS, ROOT, native};
 use crate::Recording;
 use crate::reading::json::Walk;
-use crate::reading::sort::Sorter;
 use crate::reading::{Input, Progress};
 use crate::rocprof::{Region, address, allocation_name, copy_between, duration, sample, symbol};
 use crate::writing::extras::Object;
@@ -63,6 +63,8 @@ records! {
 /// What one process's records refer to.
 #[derive(Default)]
 struct Names {
+    /// Its place in the file's list of processes.
+    part: usize,
     metadata: Metadata,
     agents: Vec<Agent>,
     symbols: HashMap<u64, super::Symbol>,
@@ -73,8 +75,6 @@ struct Names {
     ranges: HashMap<u64, Text>,
     instructions: Vec<String>,
     comments: Vec<String>,
-    /// Markers' messages and then the markers, by correlation id. There is a message for each, so they do not fit memory.
-    markers: Sorter,
     is_ours: bool,
 }
 
@@ -115,12 +115,20 @@ fn kept<T>(list: &mut Vec<T>, item: T, bytes: usize) -> usize {
 
 impl Names {
     /// A key inside `strings` comes with a dot before it.
-    fn read(&mut self, walk: &mut Walk<impl BufRead>, key: &str, bytes: &mut usize) -> Result<()> {
+    fn read(
+        &mut self,
+        walk: &mut Walk<impl BufRead>,
+        key: &str,
+        bytes: &mut usize,
+        markers: &mut Markers,
+    ) -> Result<()> {
         let mut texts =
             |walk: &mut _, list: &mut Vec<String>| names(walk, bytes, |text: String| (text.len(), list.push(text)).0);
         match key {
             "metadata" => walk.read().map(|metadata| self.metadata = metadata),
-            "strings" | ".correlation_id" => walk.object(|walk, key| self.read(walk, &format!(".{key}"), bytes)),
+            "strings" | ".correlation_id" => {
+                walk.object(|walk, key| self.read(walk, &format!(".{key}"), bytes, markers))
+            }
             ".pc_sample_instructions" => texts(walk, &mut self.instructions),
             ".pc_sample_comments" => texts(walk, &mut self.comments),
             ".buffer_records" => walk.array(|walk| {
@@ -136,7 +144,7 @@ impl Names {
             }),
             ".marker_api" => walk.array(|walk| {
                 let Entry { key, value } = walk.read()?;
-                self.markers.add([key as i64, 0, 0], &Marker { name: value.into(), ..Marker::default() }.into())
+                markers.add_message(self.part, key, value)
             }),
             ".external" => {
                 names(walk, bytes, |Entry { key, value }| self.ranges.entry(key).or_insert(value.into()).len())
@@ -274,10 +282,11 @@ impl Names {
     }
 
     fn records(
-        &mut self,
+        &self,
         walk: &mut Walk<impl BufRead>,
         array: &str,
         process: Option<usize>,
+        markers: &mut Markers,
         recording: &mut Recording,
     ) -> Result<()> {
         let foreign = |_: &mut Recording| process.context("a record lacks gputap's own part, which the others have");
@@ -298,23 +307,13 @@ impl Names {
                     return recording.add_record(row, record.gputap.as_ref(), native, foreign);
                 }
                 let (process, row) = recording.complete(row, record.gputap.as_ref(), native, foreign)?;
-                self.markers.add([record.correlation_id.internal as i64, 1, process as i64], &row)
+                markers.add(self.part, record.correlation_id.internal, process, &row)
             }
             _ => walk.skip().map(|()| recording.skip(&format!("`{array}` records"), 1)),
         })
     }
 
     fn finish(self, process: Option<usize>, recording: &mut Recording) -> Result<()> {
-        let mut message = None;
-        self.markers.drain(|[id, is_record, process], mut row| {
-            let AnyRow::Marker(marker) = &mut row else { return Ok(()) };
-            if is_record == 0 {
-                message = Some((id, marker.name.clone()));
-                return Ok(());
-            }
-            message.iter().filter(|message| message.0 == id).for_each(|message| marker.name = message.1.clone());
-            recording.add(process as usize, row)
-        })?;
         let Some(process) = process else { return Ok(()) };
         let (Metadata { node, pid, command }, about) = (self.metadata, recording.about(process));
         let program = command.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
@@ -340,10 +339,12 @@ pub(crate) fn read(input: &Input, progress: &Progress, recording: &mut Recording
     let halved = progress.clone();
     let (progress, mut all, mut bytes): (Progress, Vec<Names>, _) =
         (std::sync::Arc::new(move |bytes| halved(bytes / 2)), Vec::new(), 0);
+    let mut markers = Markers::default();
     let first = each_process(&mut Walk::new(input.stream(&progress)?), |walk, index, key| {
         ensure!(index < 10_000, "it has too many processes");
         all.resize_with(index + 1, Names::default);
-        all[index].read(walk, key, &mut bytes)
+        all[index].part = index;
+        all[index].read(walk, key, &mut bytes, &mut markers)
     });
     // Where it is only cut off, the second pass will stop at the same place.
     first.or_else(|error| if error.is::<std::io::Error>() { Ok(()) } else { Err(error) })?;
@@ -353,14 +354,15 @@ pub(crate) fn read(input: &Input, progress: &Progress, recording: &mut Recording
         .map(|names| (!names.is_ours).then(|| recording.lone_process(0)).transpose())
         .collect::<Result<_>>()?;
     let outcome = each_process(&mut Walk::new(input.stream(&progress)?), |walk, index, key| {
-        let (names, process) = all.get_mut(index).zip(processes.get(index)).context("it has changed")?;
+        let (names, process) = all.get(index).zip(processes.get(index)).context("it has changed")?;
         match key {
             "buffer_records" | "callback_records" => {
-                walk.object(|walk, array| names.records(walk, array, *process, recording))
+                walk.object(|walk, array| names.records(walk, array, *process, &mut markers, recording))
             }
             OURS => walk.array(|walk| recording.add_note(&walk.read()?)),
             _ => walk.skip(),
         }
     });
+    markers.finish(recording)?;
     all.into_iter().zip(processes).try_for_each(|(names, process)| names.finish(process, recording)).and(outcome)
 }
