@@ -1,5 +1,7 @@
 //! Counters and their dispatches, which come apart and in either order.
 
+use std::collections::BTreeMap;
+
 use gputap_core::internal::{Counter, Generations, Kernel, Text};
 use gputap_ring::record::CounterValue;
 
@@ -21,13 +23,13 @@ pub(super) type Whole = (Vec<Counter>, bool);
 
 pub(super) struct Counters {
     open: Generations<Key, Halves>,
-    /// Values that were given up, since their dispatch never came.
-    pub(super) lost: u64,
+    /// Each process's values that were given up, since their dispatch never came.
+    lost: BTreeMap<u64, u64>,
 }
 
 impl Counters {
     pub(super) fn new() -> Self {
-        Self { open: Generations::new(GENERATION_BYTES), lost: 0 }
+        Self { open: Generations::new(GENERATION_BYTES), lost: BTreeMap::new() }
     }
 
     fn update(&mut self, key: Key, change: impl FnOnce(&mut Halves)) -> Option<Whole> {
@@ -41,7 +43,9 @@ impl Counters {
         let bytes = size_of_val(&halves.values[..]);
         self.open.insert(key, halves, bytes);
         if self.open.is_full() {
-            self.lost += self.open.retire().map(|(_, halves)| halves.values.len() as u64).sum::<u64>();
+            for ((serial, _), halves) in self.open.retire() {
+                *self.lost.entry(serial).or_default() += halves.values.len() as u64;
+            }
         }
         None
     }
@@ -72,7 +76,25 @@ impl Counters {
 
     /// Gives up what a process leaves open.
     pub(super) fn forget(&mut self, serial: u64) {
-        self.lost +=
+        *self.lost.entry(serial).or_default() +=
             self.open.remove_where(|key| key.0 == serial).iter().map(|halves| halves.values.len() as u64).sum::<u64>();
+    }
+
+    pub(super) fn take_lost(&mut self, serial: u64) -> u64 {
+        self.lost.remove(&serial).unwrap_or(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_that_another_process_crowds_out_are_lost_to_their_own() {
+        let mut counters = Counters::new();
+        let mut add = |key| counters.update(key, |halves| halves.values.push((Text::new(), 1.0)));
+        assert!((0..3).all(|id| add((1, id)).is_none()) && (0..100_000).all(|id| add((2, id)).is_none()));
+        counters.forget(2);
+        assert_eq!([2, 1, 1].map(|serial| counters.take_lost(serial)), [100_000, 3, 0]);
     }
 }

@@ -273,8 +273,9 @@ impl Decoder {
         let cause = || {
             Cause::new(text!("job"), text!("their kernel, or its other counters, never came"), Some(Table::Counters))
         };
-        if shared.counters.lost > 0 {
-            intake.lost(&self.origin, cause(), std::mem::take(&mut shared.counters.lost));
+        let lost = shared.counters.take_lost(self.serial);
+        if lost > 0 {
+            intake.lost(&self.origin, cause(), lost);
         }
     }
 
