@@ -1,6 +1,7 @@
-"""What the light preset adds to the GPU-bound step on an NVIDIA GPU, and gputap's own processor time. Needs PyTorch.
+"""What each preset adds to the GPU-bound step on an NVIDIA GPU, and gputap's own processor time.
 
-Three equal jobs take turns of ten steps, so that all meet the same temperature and clocks.
+Equal jobs take turns of a few steps, so that all meet the same temperature and clocks. With --search, they run under
+CUPTI alone with each of its settings, in place of the light preset. Needs what overhead.py does.
 """
 
 import argparse
@@ -15,15 +16,39 @@ import time
 from pathlib import Path
 from subprocess import PIPE
 
-JOB = [sys.executable, str(Path(__file__).resolve().parents[1] / "workloads/on_request.py")]
-PRESETS = ("full", "light")
+from overhead import HERE, Contender, floor
+
+JOB = [sys.executable, str(HERE.parent / "workloads/on_request.py")]
+BARE, TURN_STEPS = "No profiler", 15
+USUAL = "kernel,launchapi,nvtx,timer"
+SETTINGS = {
+    "CUPTI alone": {},
+    "No launch records": {"PROBE": "kernel,nvtx,timer"},
+    "No flushes": {"PROBE": "kernel,launchapi,nvtx"},
+    "Buffers of 256 KiB": {"KB": "256"},
+    "Buffers of 32 MiB, on the GPU too": {"KB": "32768", "DEVICE_KB": "32768"},
+    "The GPU writes to pinned memory": {"PROBE": f"{USUAL},pinned"},
+    "One buffer for all threads": {"PROBE": f"{USUAL},onebuffer"},
+}
 Job = subprocess.Popen[str]
+
+
+def start(contender: Contender) -> Job:
+    environment = os.environ | contender.environment
+    return subprocess.Popen([*contender.before, *JOB], env=environment, stdin=PIPE, stdout=PIPE, text=True)
 
 
 def step_ms(job: Job, steps: int) -> float:
     assert job.stdout
-    print("train", steps, file=job.stdin, flush=True)
+    print("turn", steps, file=job.stdin, flush=True)
     return float(json.loads(job.stdout.readline())["step_ms"])
+
+
+def one_round(jobs: dict[str, Job], seconds: int) -> dict[str, float]:
+    end, turns = time.monotonic() + seconds, []
+    while time.monotonic() < end:
+        turns.append({name: step_ms(job, TURN_STEPS) for name, job in jobs.items()})
+    return {name: statistics.mean(turn[name] for turn in turns) for name in jobs}
 
 
 def processor_share(job: Job, steps: int) -> float:
@@ -33,36 +58,39 @@ def processor_share(job: Job, steps: int) -> float:
         fields = Path(f"/proc/{job.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
-    before, start = seconds(), time.monotonic()
+    before, began = seconds(), time.monotonic()
     step_ms(job, steps)
-    return (seconds() - before) / (time.monotonic() - start)
+    return (seconds() - before) / (time.monotonic() - began)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gputap", default="gputap")
-    parser.add_argument("--minutes", type=int, default=2, help="each has one sample, and is a round")
+    parser.add_argument("--toolkit", type=Path, default=Path("/usr/local/cuda"))
+    parser.add_argument("--search", action="store_true")
+    parser.add_argument("--rounds", type=int, default=2, help="of a minute, and so one sample; in a search, of a turn")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as running:
-        commands = {it: [args.gputap, "run", "--preset", it, "-d", f"{scratch}/{it}", "--", *JOB] for it in PRESETS}
-        jobs = {
-            name: running.enter_context(subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True))
-            for name, command in {"bare": JOB, **commands}.items()
-        }
+        presets = ["full"] if args.search else ["full", "light"]
+        contenders = {BARE: Contender()}
+        for name in presets:
+            contenders[name] = Contender(before=[args.gputap, "run", "--preset", name, "-d", f"{scratch}/{name}", "--"])
+        if args.search:
+            usual = floor(Path(scratch), args.toolkit).environment
+            contenders |= {name: Contender(environment=usual | changed) for name, changed in SETTINGS.items()}
+            contenders["No profiler, again"] = Contender()
+        jobs = {name: running.enter_context(start(contender)) for name, contender in contenders.items()}
         # Past the warm-up, and the sample that begins with the job.
         for job in jobs.values():
-            step_ms(job, 40)
-        rounds = []
-        for _ in range(args.minutes):
-            end, turns = time.monotonic() + 60, []
-            while time.monotonic() < end:
-                turns.append({name: step_ms(job, 10) for name, job in jobs.items()})
-            rounds.append({name: statistics.mean(turn[name] for turn in turns) for name in jobs})
-        for name in PRESETS:
-            added = [100 * (it[name] / it["bare"] - 1) for it in rounds]
-            spread = f"{statistics.mean(added):+.2f}% ({min(added):+.2f} to {max(added):+.2f})"
-            print(f"{name}: {spread}; gputap takes {100 * processor_share(jobs[name], 300):.1f}% of a core", flush=True)
+            step_ms(job, 1 if args.search else 60)
+        rounds = [one_round(jobs, 1 if args.search else 60) for _ in range(args.rounds)]
+        print(f"{BARE}: {statistics.mean(it[BARE] for it in rounds):.1f} ms")
+        for name in list(jobs)[1:]:
+            added = [100 * (it[name] / it[BARE] - 1) for it in rounds]
+            print(f"{name}: {statistics.mean(added):+.2f}% ({min(added):+.2f} to {max(added):+.2f})", flush=True)
+        for name in [] if args.search else presets:
+            print(f"{name}: gputap takes {100 * processor_share(jobs[name], 300):.1f}% of a core", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Does what each line of its input says, and answers with a line of JSON. Equal input gives equal losses.
 
 `train N` runs N steps of train_gpt.py's GPU-bound shape, and `profile N` runs them under torch.profiler.
+`turn N` runs them as train_gpt.py does, without determinism, and then leaves the GPU's memory to other jobs.
 `launch N` runs the launch-bound shape for N seconds, and `stall N` one step of it that is N seconds late.
 `multiply N`, `copy N` and `replay N` repeat a matrix product, a copy or a graph for N seconds, in a range of that name.
 """
@@ -30,6 +31,14 @@ def train(steps: int, profiled: bool) -> dict[str, float]:
         times, losses = zip(*(train_gpt.step(model, optimizer, tokens.cuda()) for _ in range(steps)), strict=True)
     events = sum(event.device_type.name == "CUDA" for event in profiler.events()) if profiler else 0
     return {"step_ms": statistics.mean(times) * 1e3, "loss": losses[-1].item(), "gpu_events": events}
+
+
+def turn(steps: int) -> dict[str, float]:
+    torch.use_deterministic_algorithms(False)
+    train(2, False)
+    answer = train(steps, False)
+    torch.cuda.empty_cache()
+    return answer
 
 
 def launch(seconds: int) -> dict[str, float]:
@@ -68,5 +77,6 @@ for word, number in map(str.split, sys.stdin):
     if word in ("train", "profile"):
         answer = train(int(number), word == "profile")
     else:
-        answer = {"launch": launch, "stall": stall}.get(word, functools.partial(repeat, word))(int(number))
+        others = {"turn": turn, "launch": launch, "stall": stall}
+        answer = others.get(word, functools.partial(repeat, word))(int(number))
     print(json.dumps(answer), flush=True)
