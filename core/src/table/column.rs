@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, BooleanBuilder, DictionaryArray, Int32Array, Int32Builder, PrimitiveArray,
-    PrimitiveBuilder, StringArray,
+    Array, ArrayRef, AsArray, BooleanArray, DictionaryArray, Float64Array, Int32Array, Int64Array, StringArray,
 };
-use arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::datatypes::{DataType, Int32Type};
 use foldhash::HashMap;
 
 /// Text that is cheap to clone. Clones of one `Text` take one place in a batch, however long it is.
@@ -70,21 +70,44 @@ impl<T: Scalar> Value for Option<T> {
     }
 }
 
+/// A column in the making. Unlike Arrow's builders it is inlined, and keeps its room from one batch to the next.
+#[derive(Default)]
+pub struct Values<T> {
+    values: Vec<T>,
+    is_valid: Vec<bool>,
+}
+
+impl<T: Copy + Default> Values<T> {
+    #[inline]
+    fn push(&mut self, value: Option<T>) {
+        self.values.push(value.unwrap_or_default());
+        self.is_valid.push(value.is_some());
+    }
+
+    fn take(&mut self) -> (Vec<T>, Option<NullBuffer>) {
+        let bits = |is_valid: &[bool]| BooleanBuffer::collect_bool(is_valid.len(), |row| is_valid[row]);
+        let nulls = self.is_valid.contains(&false).then(|| bits(&self.is_valid).into());
+        self.is_valid.clear();
+        (self.values.drain(..).as_slice().to_vec(), nulls)
+    }
+}
+
 macro_rules! plain_scalars {
-    ($($type:ty: $data_type:ident, $builder:ty, $array:ty, $cast:ident, $cell:ident;)*) => {$(
+    ($($type:ty: $data_type:ident, $array:ty, $cast:ident, $cell:ident;)*) => {$(
         impl Scalar for $type {
-            type Builder = $builder;
+            type Builder = Values<Self>;
             type Reader = $array;
             fn data_type() -> DataType {
                 DataType::$data_type
             }
             #[inline]
-            fn append(builder: &mut $builder, value: Option<&Self>) -> usize {
-                builder.append_option(value.copied());
+            fn append(builder: &mut Values<Self>, value: Option<&Self>) -> usize {
+                builder.push(value.copied());
                 0
             }
-            fn finish(builder: &mut $builder) -> ArrayRef {
-                Arc::new(builder.finish())
+            fn finish(builder: &mut Values<Self>) -> ArrayRef {
+                let (values, nulls) = builder.take();
+                Arc::new(<$array>::new(values.into(), nulls))
             }
             fn reader(array: &ArrayRef) -> $array {
                 array.$cast().clone()
@@ -104,20 +127,34 @@ macro_rules! plain_scalars {
 }
 
 plain_scalars! {
-    i32: Int32, PrimitiveBuilder<Int32Type>, PrimitiveArray<Int32Type>, as_primitive, Integer;
-    i64: Int64, PrimitiveBuilder<Int64Type>, PrimitiveArray<Int64Type>, as_primitive, Integer;
-    f64: Float64, PrimitiveBuilder<Float64Type>, PrimitiveArray<Float64Type>, as_primitive, Float;
-    bool: Boolean, BooleanBuilder, BooleanArray, as_boolean, Flag;
+    i32: Int32, Int32Array, as_primitive, Integer;
+    i64: Int64, Int64Array, as_primitive, Integer;
+    f64: Float64, Float64Array, as_primitive, Float;
+    bool: Boolean, BooleanArray, as_boolean, Flag;
 }
 
 /// Builds a dictionary by the addresses of its texts, so that a kernel's long name is never hashed or compared.
 #[derive(Default)]
 pub struct TextBuilder {
-    keys: Int32Builder,
+    keys: Values<i32>,
     /// Holding them keeps their addresses from being reused.
     values: Vec<Text>,
     by_address: HashMap<usize, i32>,
     last: (usize, i32),
+}
+
+impl TextBuilder {
+    /// Makes this the last text, and returns the bytes that it added.
+    fn look_up(&mut self, text: &Text) -> usize {
+        let (address, mut added) = (text.as_ptr() as usize, 0);
+        let key = self.by_address.entry(address).or_insert_with(|| {
+            added = text.len();
+            self.values.push(text.clone());
+            self.values.len() as i32 - 1
+        });
+        self.last = (address, *key);
+        added
+    }
 }
 
 impl Scalar for Text {
@@ -130,26 +167,17 @@ impl Scalar for Text {
 
     #[inline]
     fn append(builder: &mut TextBuilder, value: Option<&Self>) -> usize {
-        let Some(text) = value else {
-            builder.keys.append_null();
-            return 0;
-        };
-        let (address, mut added) = (text.as_ptr() as usize, 0);
-        if builder.last.0 != address {
-            let key = builder.by_address.entry(address).or_insert_with(|| {
-                added = text.len();
-                builder.values.push(text.clone());
-                builder.values.len() as i32 - 1
-            });
-            builder.last = (address, *key);
-        }
-        builder.keys.append_value(builder.last.1);
+        let other = value.filter(|text| text.as_ptr() as usize != builder.last.0);
+        let added = other.map_or(0, |text| builder.look_up(text));
+        builder.keys.push(value.map(|_| builder.last.1));
         added
     }
 
     fn finish(builder: &mut TextBuilder) -> ArrayRef {
-        let TextBuilder { mut keys, values, .. } = std::mem::take(builder);
-        Arc::new(DictionaryArray::new(keys.finish(), Arc::new(StringArray::from_iter_values(values))))
+        let (keys, nulls) = builder.keys.take();
+        (builder.by_address, builder.last) = Default::default();
+        let values = StringArray::from_iter_values(std::mem::take(&mut builder.values));
+        Arc::new(DictionaryArray::new(Int32Array::new(keys.into(), nulls), Arc::new(values)))
     }
 
     fn reader(array: &ArrayRef) -> Self::Reader {
