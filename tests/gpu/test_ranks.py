@@ -61,6 +61,7 @@ def test_the_absent_rank_is_named(capture, workloads, soon, killed):
     hang = next(it for it in capture.report()["hangs"] if it["collective"] == "all_reduce")
     print(hang)
     assert (hang["missing_ranks"], hang["waiting_ranks"], hang["resumed"]) == ([1], [0, 2], not killed)
+    assert killed or capture.table("steps").query(f"rank == 0 and step == {STEPS // 2}").duration_ns.isna().item()
 
 
 def descendants(pid):

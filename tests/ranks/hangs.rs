@@ -1,6 +1,6 @@
 //! The watchdog, and the report's view of all ranks.
 
-use gputap_core::internal::{Hang, Kernel};
+use gputap_core::internal::{Hang, Kernel, Step};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -28,6 +28,20 @@ fn a_stuck_kernel_is_named_and_kept_once_and_the_recorder_is_written_out() {
     assert_eq!([&hangs[0].state, &hangs[1].state], ["silent", "resumed"]);
     assert!(hangs[0].is_stuck && hangs[0].duration_ns >= Some(2_000_000_000) && hangs[0].start_ns == hangs[1].start_ns);
     assert_eq!(scratch.rows::<Kernel>().iter().filter(|it| it.name == "wait_for_peer").count(), 1);
+}
+
+#[test]
+fn steps_that_were_queued_behind_a_hang_have_no_time_and_the_report_says_why() {
+    let steps = |count, verb| format!("repeat={count} {{ {verb}=gemm {verb}=multi_tensor_apply_kernel }}");
+    let script = format!("cuda {} {} listen {}", steps(3, "kernel"), steps(2, "stuck"), steps(2, "kernel"));
+    let scratch = Scratch::with_config(SOON);
+    let mut run = Running::start(&mut scratch.job("-c c.toml", &script));
+    wait_for_hangs(&scratch, 1);
+    run.go_on();
+    assert!(run.finish().0.success());
+    let timed = Vec::from_iter(scratch.rows::<Step>().iter().map(|it| (it.step, it.duration_ns.is_some())));
+    assert_eq!(timed, [(0, true), (1, true), (2, true), (3, false), (4, false), (5, false), (6, true)]);
+    assert_has(&report(&scratch, "")["caveats"].to_string(), "of 4 kernels that had not finished");
 }
 
 #[test]

@@ -38,6 +38,12 @@ impl Report {
             all.push(format!("There is no data for {ranks}. A late or missing rank may be among them."));
         }
         all.extend(self.processes.iter().filter_map(death));
+        if self.extent.number("unfinished_kernels") > 0.0 {
+            all.push(format!(
+                "No figure below has the time of {} that had not finished at a hang or at exit.",
+                counted(self.extent.number("unfinished_kernels") as u64, "kernel", "kernels")
+            ));
+        }
         if self.extent.flag("is_sampled") {
             all.push(
                 "Kernels and copies are samples, by the light preset. Their counts and times, and each rank's, cover \

@@ -48,11 +48,11 @@ fn whereabouts(silence: &Row) -> String {
 }
 
 fn ending(silences: &[&Row]) -> (bool, String) {
-    let length_ns =
-        silences.iter().map(|it| it.whole("back_ns").saturating_sub(it.whole("start_ns"))).max().unwrap_or(0);
     let is_over = !silences.is_empty() && silences.iter().all(|it| it.has("back_ns"));
     // A rank that had launched all its work before has nothing left to show that it went on.
     let resumed = is_over && silences.iter().any(|it| it.flag("has_resumed"));
+    let telling = silences.iter().filter(|it| !resumed || it.flag("has_resumed"));
+    let length_ns = telling.map(|it| it.whole("back_ns").saturating_sub(it.whole("start_ns"))).max().unwrap_or(0);
     let how = if resumed { "It ended" } else { "The silence ended with an exit" };
     (resumed, if is_over { format!(" {how} after {}.", shown_time(length_ns as f64)) } else { String::new() })
 }

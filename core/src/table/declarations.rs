@@ -381,7 +381,7 @@ tables! {
         name: Text,
         /// When its range opened; else when the last step ended on the GPU.
         start_ns: i64,
-        /// Its wall time. Null if its range never closed, in a `late` row, and where the optimizer's kernels were not traced in part of it.
+        /// Its wall time. Null if its range never closed, in a `late` row, and where the optimizer's kernels were not traced in part of it or had not finished.
         duration_ns: Option<i64>,
         /// Its number, as in the other tables.
         step: i64,

@@ -91,7 +91,7 @@ fn events_of(batch: &Batch, Pattern(optimizer): &Pattern) -> Vec<Option<Event>> 
             kind: kind?,
             moment,
             start_ns,
-            end_ns: start_ns.saturating_add(durations[row].unwrap_or(0)),
+            end_ns: durations[row].map(|duration_ns| start_ns.saturating_add(duration_ns)),
             tid: tids[row],
             sample: samples[row],
         })

@@ -27,7 +27,8 @@ pub(super) struct Event {
     pub(super) kind: Kind,
     pub(super) moment: Moment,
     pub(super) start_ns: i64,
-    pub(super) end_ns: i64,
+    /// `None` if it was handed over unfinished.
+    pub(super) end_ns: Option<i64>,
     pub(super) tid: Option<i64>,
     pub(super) sample: Option<i64>,
 }
@@ -41,8 +42,8 @@ struct Current {
     /// The thread of its first kernel that is not the optimizer's.
     first_thread: Option<Option<i64>>,
     has_other_threads: bool,
-    /// Whether it runs from one sample into the next, so that an unknown number of steps lie in it.
-    has_gap: bool,
+    /// Whether it runs from one sample into the next, or begins at the end of an unfinished kernel.
+    is_untimed: bool,
 }
 
 #[derive(Default)]
@@ -109,7 +110,7 @@ impl Timeline {
         if event.kind == Kind::Resume {
             return None;
         }
-        current.has_gap |=
+        current.is_untimed |=
             std::mem::replace(&mut self.sample, event.sample).is_some_and(|last| Some(last) != event.sample);
         let start_ns = *current.start_ns.get_or_insert(event.start_ns);
         if event.kind == Kind::Work {
@@ -127,9 +128,10 @@ impl Timeline {
             *end = event.moment;
             return None;
         }
-        let duration_ns = event.end_ns.saturating_sub(start_ns).saturating_sub(current.paused_ns).max(0);
-        let duration_ns = (!current.has_gap).then_some(duration_ns);
-        *current = Current { start_ns: Some(event.end_ns), ..Current::default() };
+        let end_ns = event.end_ns.filter(|_| !current.is_untimed);
+        let duration_ns = end_ns.map(|end_ns| end_ns.saturating_sub(start_ns).saturating_sub(current.paused_ns).max(0));
+        let next_ns = event.end_ns.unwrap_or(start_ns.max(event.start_ns));
+        *current = Current { start_ns: Some(next_ns), is_untimed: event.end_ns.is_none(), ..Current::default() };
         if self.ends.len() == REMEMBERED_STEPS {
             self.ends.pop_front();
         }
