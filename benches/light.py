@@ -1,7 +1,7 @@
 """What each preset adds to the GPU-bound step on an NVIDIA GPU, and gputap's own processor time.
 
-Equal jobs take turns of a few steps, so that all meet the same temperature and clocks. With --search, they run under
-CUPTI alone with each of its settings, in place of the light preset. Needs what overhead.py does.
+Equal jobs take turns of a few steps, so that all meet the same temperature and clocks. A search sets CUPTI alone beside
+one preset: with each of its settings, or in each part of what stays on between samples. Needs what overhead.py does.
 """
 
 import argparse
@@ -30,6 +30,8 @@ SETTINGS = {
     "The GPU writes to pinned memory": {"PROBE": f"{USUAL},pinned"},
     "One buffer for all threads": {"PROBE": f"{USUAL},onebuffer"},
 }
+PARTS = {"Launch callbacks alone": {"PROBE": "cb"}, "Tracing switched off again": {"PROBE": "kernel,off"}}
+SEARCHES = {"settings": ("full", SETTINGS), "parts": ("light", PARTS)}
 Job = subprocess.Popen[str]
 
 
@@ -67,18 +69,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gputap", default="gputap")
     parser.add_argument("--toolkit", type=Path, default=Path("/usr/local/cuda"))
-    parser.add_argument("--search", action="store_true")
+    parser.add_argument("--search", choices=SEARCHES)
     parser.add_argument("--rounds", type=int, default=2, help="of a minute, and so one sample; in a search, of a turn")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as running:
-        presets = ["full"] if args.search else ["full", "light"]
+        presets = [SEARCHES[args.search][0]] if args.search else ["full", "light"]
         contenders = {BARE: Contender()}
         for name in presets:
             contenders[name] = Contender(before=[args.gputap, "run", "--preset", name, "-d", f"{scratch}/{name}", "--"])
         if args.search:
             usual = floor(Path(scratch), args.toolkit).environment
-            contenders |= {name: Contender(environment=usual | changed) for name, changed in SETTINGS.items()}
+            contenders |= {name: Contender(environment=usual | it) for name, it in SEARCHES[args.search][1].items()}
             contenders["No profiler, again"] = Contender()
         jobs = {name: running.enter_context(start(contender)) for name, contender in contenders.items()}
         # Past the warm-up, and the sample that begins with the job.
