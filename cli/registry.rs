@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use gputap_config::{Component, Config, Options};
+use gputap_config::{Component, Config, Options, Trace};
 use gputap_core::call_sites::NativeFrames;
+use gputap_core::findings::LiveFindings;
 use gputap_core::rollup::Rollup;
 use gputap_core::steps::StepFinder;
 use gputap_core::{Gauge, Ledger, Pipeline, Run, Sink, SinkNode, Stage, stages};
@@ -116,7 +117,12 @@ impl Registry {
             stages.push(Box::new(NativeFrames::default()));
         }
         stages.extend(cut);
-        stages.push(Box::new(Rollup::new(lag)));
+        stages.push(Box::new(
+            Rollup::new(lag).with_kernels(lag.is_none() || config.capture.trace.contains(&Trace::Kernel)),
+        ));
+        if lag.is_some() {
+            stages.push(Box::new(LiveFindings::default()));
+        }
         stages.extend(configured);
 
         let mut sinks = Vec::new();

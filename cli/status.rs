@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use gputap_core::{Gauge, Ledger, LedgerReport, Run};
-use gputap_tables::{Table, printable};
+use gputap_tables::{Finding, Table, printable};
 use serde::{Deserialize, Serialize};
 
 use crate::summary;
@@ -29,11 +29,21 @@ pub(crate) struct Status {
     pub(crate) kernel_share: Option<f64>,
     pub(crate) kernels: Vec<Share>,
     pub(crate) lines: Vec<Share>,
+    pub(crate) findings: Vec<LiveFinding>,
     pub(crate) losses: Vec<String>,
     pub(crate) lost: u64,
     pub(crate) sinks: Vec<SinkStatus>,
     pub(crate) spool_bytes: u64,
     pub(crate) has_failed: bool,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct LiveFinding {
+    pub(crate) id: String,
+    pub(crate) rank: i32,
+    pub(crate) share: Option<f64>,
+    pub(crate) title: String,
 }
 
 /// In rows.
@@ -74,7 +84,14 @@ impl StatusSource {
         let report = ledger.report();
         let (steps, recent_ns, kernel_share) = summary.lately();
         let shown = |(name, calls, ns, share): Share| (printable(&name, WIDTH), calls, ns, share);
+        let finding = |(rank, Finding { finding, share, title, .. })| LiveFinding {
+            id: finding.to_string(),
+            rank,
+            share,
+            title: printable(&title, WIDTH),
+        };
         Status {
+            findings: summary.findings().into_iter().map(finding).collect(),
             job: run.job().into(),
             program: run.tag().into(),
             is_paused,

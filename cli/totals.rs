@@ -1,13 +1,13 @@
 //! What a run adds up as it goes, for its summary and for `gputap top`.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use anyhow::Result;
 use gputap_core::call_sites::{CallSiteLookup, place_of};
 use gputap_core::{Emitter, Stage};
 use gputap_formats::Statistics;
-use gputap_tables::{AnyRow, Batch, CallSiteStat, Histogram, KernelStat, Step, Text, text};
+use gputap_tables::{AnyRow, Batch, CallSiteStat, Finding, Histogram, KernelStat, Process, Step, Text, text};
 use parking_lot::Mutex;
 
 const RECENT_STEPS: usize = 300;
@@ -32,6 +32,8 @@ pub(crate) struct Totals {
     /// The start of the latest window, and the share of it that each process's kernels took.
     window: (i64, HashMap<i64, f64>),
     pub(crate) is_sampled: bool,
+    /// Those that hold, by their id and their process, each with its rank.
+    findings: BTreeMap<(Text, i64), (i32, Finding)>,
     /// On request.
     pub(crate) statistics: Option<Statistics>,
 }
@@ -71,6 +73,17 @@ impl Stage for Summary {
                 totals.recent_ns.push_back((duration_ns, busy_ns));
             }
         }
+        for (origin, finding) in batch.rows::<Finding>() {
+            let key = (finding.finding.clone(), origin.pid);
+            if finding.is_active {
+                totals.findings.insert(key, (origin.rank, finding))
+            } else {
+                totals.findings.remove(&key)
+            };
+        }
+        for (origin, _) in batch.rows::<Process>() {
+            totals.findings.retain(|key, _| key.1 != origin.pid);
+        }
         if let Some(statistics) = &mut totals.statistics {
             AnyRow::of(&batch).for_each(|(_, row)| statistics.add(&row));
         }
@@ -101,6 +114,15 @@ impl Summary {
         let Totals { steps, recent_ns, window: (_, shares), .. } = &*self.0.lock();
         let share = (!shares.is_empty()).then(|| shares.values().sum::<f64>() / shares.len() as f64);
         (steps.count as u64, recent_ns.iter().copied().collect(), share)
+    }
+
+    /// Each finding that holds, on the rank where it costs most. The dearest are first, after those about memory.
+    pub(crate) fn findings(&self) -> Vec<(i32, Finding)> {
+        let mut all = Vec::from_iter(self.0.lock().findings.values().cloned());
+        all.sort_by(|a, b| b.1.share.unwrap_or(f64::MAX).total_cmp(&a.1.share.unwrap_or(f64::MAX)));
+        let mut seen = HashSet::new();
+        all.retain(|(_, finding)| seen.insert(finding.finding.clone()));
+        all
     }
 
     pub(crate) fn top_kernels(&self, count: usize) -> Vec<Share> {

@@ -3,7 +3,7 @@ WITH each_one AS (
     SELECT run, pid, rank, start_ns, max(CASE WHEN state IN ('silent', 'idle') THEN start_ns + duration_ns END) AS noticed_ns,
         max(CASE WHEN state NOT IN ('silent', 'idle') THEN start_ns + duration_ns END) AS back_ns,
         count(CASE WHEN state = 'resumed' THEN 1 END) > 0 AS has_resumed, count(CASE WHEN state = 'idle' THEN 1 END) > 0 AS is_idle,
-        name, is_stuck, collective, communicator, sequence, peer, is_in_collective, open_ranges
+        name, is_stuck, collective, communicator, sequence, peer, is_in_collective, open_ranges, max(stack) AS stack
     FROM hangs
     GROUP BY run, pid, rank, start_ns, name, is_stuck, collective, communicator, sequence, peer, is_in_collective,
         open_ranges
@@ -26,6 +26,7 @@ ahead AS (
 )
 SELECT rank, it.start_ns, noticed_ns, back_ns, has_resumed, is_idle, name, is_stuck,
     CASE WHEN awaited IS NULL THEN collective ELSE 'collective' END AS collective, communicator,
-    coalesce(awaited, sequence) AS sequence, peer, is_in_collective OR awaited IS NOT NULL AS is_in_collective, open_ranges
+    coalesce(awaited, sequence) AS sequence, peer, is_in_collective OR awaited IS NOT NULL AS is_in_collective, open_ranges,
+    stack
 FROM each_one it LEFT JOIN ahead ON it.run = ahead.run AND it.pid = ahead.pid AND it.start_ns = ahead.start_ns
 ORDER BY it.start_ns DESC, rank

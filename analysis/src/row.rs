@@ -4,7 +4,8 @@ use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::json::WriterBuilder;
 use arrow::json::writer::JsonArray;
-use gputap_tables::{grouped, human_time};
+use gputap_core::findings::Place;
+use gputap_tables::{Text, grouped, human_time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -49,6 +50,22 @@ impl Row {
             Value::String(text) => text.clone(),
             other => other.to_string(),
         }
+    }
+
+    /// `None` for null.
+    pub(crate) fn optional_text(&self, column: &str) -> Option<Text> {
+        self.has(column).then(|| self.text(column).into())
+    }
+
+    /// The columns `file`, `line` and `function`.
+    pub(crate) fn place(&self) -> Place {
+        let function = self.0.contains_key("function").then(|| self.optional_text("function")).flatten();
+        Place { file: self.optional_text("file"), line: self.has("line").then(|| self.whole("line") as i32), function }
+    }
+
+    /// The columns `run` and `pid`.
+    pub(crate) fn process(&self) -> (String, i64) {
+        (self.text("run"), self.whole("pid"))
     }
 
     pub(crate) fn time(&self, column: &str) -> String {

@@ -34,6 +34,8 @@ pub struct Capture {
     pub call_sites: bool,
     /// Whether a program that has no Python gets its native stacks as call sites.
     pub native_call_sites: bool,
+    /// Whether what the host does in place of launching is recorded, and the state of the framework's allocator.
+    pub host_samples: bool,
     /// Whether the job waits when its buffer is full, so that no record is dropped.
     pub lossless: bool,
     /// The size of each thread's buffer in the ring, rounded up to a power of two.
@@ -147,6 +149,7 @@ impl Default for Capture {
             step_kernel: "multi_tensor_apply".parse().expect("the pattern is valid"),
             call_sites: true,
             native_call_sites: false,
+            host_samples: true,
             lossless: false,
             ring_size: Bytes(2 << 20),
             flush_every: Period(Duration::from_millis(500)),

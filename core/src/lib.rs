@@ -9,6 +9,7 @@ mod cache;
 pub mod call_sites;
 mod code_objects;
 pub mod correlate;
+pub mod findings;
 mod lateness;
 mod ledger;
 mod pipeline;

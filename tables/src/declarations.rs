@@ -199,7 +199,7 @@ tables! {
         marker: Option<Text>,
         /// The step that was open.
         step: Option<i64>,
-        /// For a launch, its row in `call_sites`.
+        /// For a launch or a wait for the GPU, its row in `call_sites`.
         call_site: Option<i64>,
     }
 
@@ -259,6 +259,24 @@ tables! {
         launch_ns: Option<i64>,
         /// Where its kernel was launched from, in `call_sites`.
         call_site: Option<i64>,
+    }
+
+    /// What a thread was doing while its GPU was idle, or in a slow step. What is recorded exactly is kept at any time.
+    detail HostSamples = host_samples of HostSample {
+        /// When it began, or when the stack was read.
+        start_ns: i64,
+        /// How long it lasted, or the time that the sample stands for. What lasts long has a row for each half second.
+        duration_ns: i64,
+        /// The thread.
+        tid: Option<i64>,
+        /// The step in whose time it began.
+        step: Option<i64>,
+        /// Where the thread was, in `call_sites`.
+        call_site: Option<i64>,
+        /// `data_loading`, `synchronize`, `garbage_collection`, `compile`, `checkpoint`, `operator` or `python`.
+        cause: Text,
+        /// True if its start and end were recorded, and false for a sample of the stack.
+        is_exact: bool,
     }
 
     /// One hardware counter of one dispatch.
@@ -495,6 +513,98 @@ tables! {
         host_range: Option<Text>,
         /// The shortest API call or operator that covers half of it.
         host_call: Option<Text>,
+        /// The cause of most of it, as in `idle_stats`.
+        cause: Option<Text>,
+        /// Where that cause is, in `call_sites`.
+        call_site: Option<i64>,
+    }
+
+    /// One cause at one place, in one step or in one second outside any step. It is worked out before any filter.
+    small IdleStats = idle_stats of IdleStat {
+        /// When the step or the second begins.
+        start_ns: i64,
+        /// The step.
+        step: Option<i64>,
+        /// One of those of `host_samples`, `launch_overhead` or `unknown`.
+        cause: Text,
+        /// Where the cause is, in `call_sites`.
+        call_site: Option<i64>,
+        /// For `python` and `unknown`, the shortest range on the host that covers half of the gap.
+        host_range: Option<Text>,
+        /// The time in which none of the process's GPUs ran anything for this cause. The rows add up to the idle time of `gpu_time`.
+        idle_ns: i64,
+        /// The part of `idle_ns` in which an operator was slow at a shape that was new to it.
+        new_shapes_ns: i64,
+        /// The time in which only a copy from or to pageable memory ran.
+        pageable_ns: i64,
+        /// The bytes that were copied in that time.
+        pageable_bytes: i64,
+        /// How many exact rows of `host_samples` began.
+        calls: i64,
+        /// The sum of their durations.
+        host_ns: i64,
+    }
+
+    /// What a process did in place of steps. Of the time between two steps, each name gets one row, from a millisecond.
+    small Phases = phases of Phase {
+        /// `startup`, `compile`, `checkpoint`, `evaluation`, `other`, or `unrecorded` for a pause or for missing steps.
+        name: Text,
+        /// When the step before it ended. For `startup`, when the command or the process began.
+        start_ns: i64,
+        /// Its part of the time until the next step. For `startup`, the time until the process connected.
+        duration_ns: i64,
+        /// The step before it.
+        step: Option<i64>,
+        /// For `other`, the shortest range on the host that covers half of it.
+        host_range: Option<Text>,
+    }
+
+    /// The state of PyTorch's allocator at the end of a step, or when it ran out of memory.
+    small Memory = memory of MemoryReading {
+        /// When it was read.
+        start_ns: i64,
+        /// The step. Steps that end within 10 ms of the last reading have no row.
+        step: Option<i64>,
+        /// The GPU, as PyTorch numbers it.
+        device: i32,
+        /// What tensors take.
+        allocated_bytes: i64,
+        /// What the allocator has from the driver.
+        reserved_bytes: i64,
+        /// The most that tensors have taken, since the process began or the job reset the peak.
+        peak_bytes: i64,
+        /// The most that the allocator may reserve.
+        limit_bytes: i64,
+        /// The request that failed. Null at the end of a step.
+        requested_bytes: Option<i64>,
+        /// Where that request was made, in `call_sites`.
+        call_site: Option<i64>,
+    }
+
+    /// A finding about a running job. It gets a row when it is found, every five minutes while it holds, and when it no longer does.
+    small Findings = findings of Finding {
+        /// When it was judged.
+        time_ns: i64,
+        /// Its `id` in the report.
+        finding: Text,
+        /// False in the row that says that it no longer holds.
+        is_active: bool,
+        /// What was found.
+        title: Text,
+        /// The figures behind it.
+        evidence: Text,
+        /// What to change.
+        advice: Text,
+        /// The file to blame.
+        file: Option<Text>,
+        /// The line to blame.
+        line: Option<i32>,
+        /// That line's function.
+        function: Option<Text>,
+        /// The share of the job's time that it costs.
+        share: Option<f64>,
+        /// The time that it costs a step.
+        cost_ns: Option<i64>,
     }
 
     /// The calls of one range in about ten seconds. Steps' own ranges are left out. It is worked out before any filter.
@@ -583,6 +693,8 @@ tables! {
         is_in_collective: bool,
         /// The pushed ranges that are open, a line each, by thread and from the outermost.
         open_ranges: Option<Text>,
+        /// The Python stacks, as in `call_sites`, with an empty line between two threads. The thread that launches work is first.
+        stack: Option<Text>,
     }
 
     /// A name that the job gave to one of its threads.

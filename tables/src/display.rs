@@ -29,6 +29,13 @@ pub fn human_time(nanoseconds: f64) -> String {
     if nanoseconds == 0.0 { "0".into() } else { format!("{:.1} {unit}", nanoseconds / size) }
 }
 
+/// An amount of memory, in the unit that suits it.
+pub fn human_bytes(bytes: f64) -> String {
+    let units = [(1e9, "GB"), (1e6, "MB")];
+    let (size, unit) = units.into_iter().find(|unit| bytes >= unit.0).unwrap_or((1e3, "kB"));
+    format!("{:.1} {unit}", bytes / size)
+}
+
 /// A row of `hangs` as a sentence.
 pub fn describe_hang(rank: i32, hang: &Hang) -> String {
     let time = human_time(hang.duration_ns.unwrap_or(0) as f64);

@@ -4,6 +4,7 @@
 
 mod batch;
 mod builder;
+mod causes;
 mod column;
 mod completeness;
 mod declarations;
@@ -16,10 +17,11 @@ mod value;
 
 pub use batch::{Batch, SharedColumns};
 pub use builder::{BatchBuilder, batches};
+pub use causes::{Cause, has_blocked};
 pub use column::{Column, TextColumn};
 pub use completeness::{Completeness, IN_PROCESS, IN_RUN, IN_STORE, Missing, describe_loss};
 pub use declarations::*;
-pub use display::{counted, describe_hang, grouped, human_time, printable};
+pub use display::{counted, describe_hang, grouped, human_bytes, human_time, printable};
 pub use histogram::Histogram;
 pub use operations::{is_collective, operation_named};
 pub use row::{ColumnInfo, Fields};

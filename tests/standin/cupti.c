@@ -264,6 +264,9 @@ void standin_allocate_and_free(uint64_t bytes) {
 }
 
 void standin_call(const char* runtime, const char* driver) { CALL(runtime, driver); }
+void standin_synchronize(void) {
+  CALL("cudaDeviceSynchronize", "cuCtxSynchronize") while (now() < stream_ends[standin_stream % 1024]) nanosleep(&(struct timespec){0, 20000}, NULL);
+}
 void standin_drop(int records) { __atomic_fetch_add(&dropped, records, __ATOMIC_RELAXED); }
 bool standin_another_tool(bool subscribes) {
   if (subscribes && subscribed) return false;

@@ -25,6 +25,8 @@ void standin_memset(uint64_t bytes);
 void standin_allocate_and_free(uint64_t bytes);
 // A call of the runtime, and the call of the driver that it makes.
 void standin_call(const char* runtime, const char* driver);
+// Waits until the work on this thread's stream has ended.
+void standin_synchronize(void);
 // A call of NCCL or RCCL begins, and ends. The number is a communicator's id, a colour, bytes or a peer.
 void standin_enter_nccl(const char* function, uint64_t number);
 void standin_leave_nccl(const char* function, uint64_t number);

@@ -20,7 +20,7 @@ pub(crate) enum Block {
     Finding {
         title: String,
         evidence: String,
-        advice: &'static str,
+        advice: String,
     },
     Figures(Vec<(&'static str, String)>),
     /// The last column is words, and the others are short.

@@ -65,7 +65,7 @@ fn reason_of(product: &Row, odd_sizes: &BTreeMap<(String, String), i64>) -> (Rea
     }
 }
 
-fn slow_matmul(reason: Reason, slow: &[(&Row, Option<i64>)]) -> Option<Finding> {
+fn slow_matmul(reason: Reason, slow: &[(&Row, Option<i64>)], compute_share: f64) -> Option<Finding> {
     let sum = |column| slow.iter().map(|(product, _)| product.number(column)).sum::<f64>();
     let mut by_module = BTreeMap::<_, f64>::new();
     for (product, _) in slow {
@@ -96,18 +96,18 @@ fn slow_matmul(reason: Reason, slow: &[(&Row, Option<i64>)]) -> Option<Finding> 
         (!line.is_empty()).then(|| format!("at {line}")),
     ];
     let places: String = places.into_iter().flatten().map(|it| format!(" {it}")).collect();
-    (sum("share") >= reason.thresholds().1).then(|| Finding {
-        id: "slow_matmul",
-        title: title.into(),
-        evidence: format!(
+    (sum("share") >= reason.thresholds().1).then(|| {
+        let evidence = format!(
             "They take {} of the time on the GPU and reach {}{}. The likely reason is {}. The largest{places} is {}.",
             percent(sum("share")),
             flops_per_second(1e9 * sum("flops") / sum("total_ns")),
             of_peak.map(|share| format!(", which is {} of peak", percent(share))).unwrap_or_default(),
             cause,
             example.text("shapes")
-        ),
-        advice,
+        );
+        // Good kernels reach about half of the peak.
+        let share = compute_share * sum("share") * (1.0 - 2.0 * of_peak.unwrap_or(0.0)).max(0.2);
+        Finding::new("slow_matmul", title, evidence, advice).at(example.place()).winning(share)
     })
 }
 
@@ -123,12 +123,17 @@ impl Report {
                     && product.number("ideal_ns") < reason.thresholds().0 * product.number("total_ns")
             };
             let slow = reasons.iter().filter(|(product, found)| found.0 == reason && is_slow(product));
-            slow_matmul(reason, &slow.map(|(product, found)| (*product, found.1)).collect::<Vec<_>>())
+            slow_matmul(
+                reason,
+                &slow.map(|(product, found)| (*product, found.1)).collect::<Vec<_>>(),
+                self.compute_share(),
+            )
         };
         [Reason::Type, Reason::Alignment, Reason::Size].into_iter().filter_map(finding).collect()
     }
 
-    pub(super) fn small_kernels(&self) -> Option<Finding> {
+    /// `launch_share` is the share of the time in which the GPU waits between launches, where that is a finding.
+    pub(super) fn small_kernels(&self, launch_share: f64) -> Option<Finding> {
         let is_small = |line: &&Row| line.number("total_ns") < SMALL_KERNEL_NS * line.number("launches");
         let line = self.code.lines().filter(is_small).max_by_key(|line| line.whole("launches"))?;
         let share = line.number("launches") / self.code.attribution.number("launches");
@@ -137,17 +142,18 @@ impl Report {
             true => (share * self.typical_step.number("pieces"), MANY_IN_A_STEP, "each step"),
             false => (line.number("launches"), MANY_IN_A_RUN, "the run"),
         };
-        (count >= least && share >= SHARE_OF_LAUNCHES).then(|| Finding {
-            id: "small_kernels",
-            title: format!("{} launches many tiny kernels", place(line)),
-            evidence: format!(
+        (count >= least && share >= SHARE_OF_LAUNCHES).then(|| {
+            let evidence = format!(
                 "It launches {} in {whole}, which is {} of all. They run for {} each, which is less than a launch takes.",
                 grouped(count.round() as u64),
                 percent(share),
                 human_time(line.number("total_ns") / line.number("launches"))
-            ),
-            advice: "Work on all items at once, in one kernel. In PyTorch, stack the tensors, use the `torch._foreach` \
-                     functions or a fused optimizer, or have torch.compile fuse the line.",
+            );
+            let advice = "Work on all items at once, in one kernel. In PyTorch, stack the tensors, use the `torch._foreach` \
+                     functions or a fused optimizer, or have torch.compile fuse the line.";
+            let title = format!("{} launches many tiny kernels", place(line));
+            let share = share * launch_share + line.number("share") * self.compute_share();
+            Finding::new("small_kernels", title, evidence, advice).at(line.place()).winning(share)
         })
     }
 }

@@ -7,6 +7,7 @@ use gputap_tables::{human_time, printable};
 use serde::Serialize;
 
 use super::ranks::named;
+use super::stacks::{self, StackGroup};
 use crate::Database;
 use crate::page::short_name;
 use crate::row::Row;
@@ -28,6 +29,7 @@ pub(super) struct Hang {
     /// Whether every missing rank is itself waiting in another operation.
     is_passed_on: bool,
     pub(super) summary: String,
+    pub(super) stacks: Vec<StackGroup>,
 }
 
 /// A rank's silence that covers a time, give or take the hosts' clocks and timers.
@@ -44,7 +46,8 @@ fn whereabouts(silence: &Row) -> String {
         (false, true) => "silent".to_owned(),
     };
     let ranges = printable(&silence.text("open_ranges").replace('\n', ", "), 160);
-    if ranges.is_empty() { kernel } else { format!("{kernel}, inside {ranges}") }
+    let place = if ranges.is_empty() { kernel } else { format!("{kernel}, inside {ranges}") };
+    place + &stacks::whereabouts(silence)
 }
 
 fn ending(silences: &[&Row]) -> (bool, String) {
@@ -64,7 +67,8 @@ fn in_an_operation(members: &[Row], by_rank: &BTreeMap<i64, Vec<&Row>>) -> Hang 
     let silence = |rank: &i64| silence_at(by_rank.get(rank)?, noticed_ns);
     let (waiting_ranks, missing_ranks) = (ranks("waiting"), ranks("missing"));
     let waits_too = |rank: &i64| silence(rank).is_some_and(|it| it.flag("is_in_collective") && it.has("sequence"));
-    let (resumed, end) = ending(&Vec::from_iter(waiting_ranks.iter().chain(&missing_ranks).filter_map(silence)));
+    let silences = Vec::from_iter(waiting_ranks.iter().chain(&missing_ranks).filter_map(silence));
+    let (resumed, end) = ending(&silences);
     let operation = format!("{} {}", first.text("collective").replace('_', "-"), first.text("sequence"));
     let missing = if missing_ranks.is_empty() {
         "no rank that there is data for is missing from it".into()
@@ -84,6 +88,7 @@ fn in_an_operation(members: &[Row], by_rank: &BTreeMap<i64, Vec<&Row>>) -> Hang 
         communicator: Some(first.text("communicator")),
         sequence: Some(first.whole("sequence")),
         silent_ranks: Vec::new(),
+        stacks: stacks::grouped(&silences, &missing_ranks),
         missing_ranks,
         waiting_ranks,
         noticed_ns,
@@ -92,16 +97,21 @@ fn in_an_operation(members: &[Row], by_rank: &BTreeMap<i64, Vec<&Row>>) -> Hang 
 }
 
 /// Ranks that went silent at the same place.
-fn by_themselves(silences: &[&Row]) -> Hang {
+fn by_themselves(silences: &[&Row], by_rank: &BTreeMap<i64, Vec<&Row>>) -> Hang {
     let silent_ranks = Vec::from_iter(BTreeSet::from_iter(silences.iter().map(|it| it.whole("rank"))));
     let ((resumed, end), verb) = (ending(silences), if silent_ranks.len() == 1 { "is" } else { "are" });
-    let summary = format!("{} {verb} {}.{end}", named(&silent_ranks), whereabouts(silences[0]));
-    Hang { silent_ranks, noticed_ns: silences[0].whole("noticed_ns"), resumed, summary, ..Hang::default() }
+    let noticed_ns = silences[0].whole("noticed_ns");
+    // With no known operation between them, the ranks that are silent at the same time may still wait for each other.
+    let at_that_time: Vec<_> = by_rank.values().filter_map(|silences| silence_at(silences, noticed_ns)).collect();
+    let idle = at_that_time.iter().find(|it| it.flag("is_idle") && it.has("stack"));
+    let odd = idle.map(|it| format!(" Rank {} is {}.", it.text("rank"), whereabouts(it))).unwrap_or_default();
+    let summary = format!("{} {verb} {}.{odd}{end}", named(&silent_ranks), whereabouts(silences[0]));
+    let stacks = stacks::grouped(&at_that_time, &Vec::from_iter(idle.map(|it| it.whole("rank"))));
+    Hang { silent_ranks, noticed_ns, resumed, summary, stacks, ..Hang::default() }
 }
 
 /// Those that have not ended come first, and of them those where the waiting begins.
-pub(super) async fn joined(tables: &Database) -> Result<Vec<Hang>> {
-    let silences = tables.rows("silences").await?;
+pub(super) async fn joined(tables: &Database, silences: &[Row]) -> Result<Vec<Hang>> {
     let members = if silences.is_empty() { Vec::new() } else { tables.rows("hang_members").await? };
     let mut by_rank = BTreeMap::<_, Vec<_>>::new();
     silences.iter().for_each(|silence| by_rank.entry(silence.whole("rank")).or_default().push(silence));
@@ -118,7 +128,7 @@ pub(super) async fn joined(tables: &Database) -> Result<Vec<Hang>> {
     for silence in stalls.filter(|it| !explained.contains(&(it.whole("rank"), it.whole("start_ns")))) {
         others.entry((whereabouts(silence), silence.has("back_ns"))).or_default().push(silence);
     }
-    hangs.extend(others.values().map(|alike| by_themselves(alike)));
+    hangs.extend(others.values().map(|alike| by_themselves(alike, &by_rank)));
     hangs
         .sort_by_key(|it| (it.resumed, it.is_passed_on, it.missing_ranks.is_empty(), std::cmp::Reverse(it.noticed_ns)));
     hangs.truncate(KEPT);

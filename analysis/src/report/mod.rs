@@ -4,11 +4,15 @@ mod caveats;
 mod code;
 mod code_findings;
 mod findings;
+mod goodput;
 mod hangs;
+mod idle;
+mod memory;
 mod ranks;
 mod sections;
 mod slow_steps;
 mod source_lines;
+mod stacks;
 
 use anyhow::Result;
 use gputap_tables::{Completeness, Missing};
@@ -53,6 +57,12 @@ pub struct Report {
     findings: Vec<Finding>,
     #[serde(flatten)]
     code: code::Code,
+    idle_causes: Vec<Row>,
+    #[serde(skip)]
+    dearest_causes: Vec<Row>,
+    goodput: Option<goodput::Goodput>,
+    #[serde(flatten)]
+    memory: memory::Memory,
     ranks_without_data: Vec<i64>,
     hangs: Vec<hangs::Hang>,
     late_ranks: Vec<Row>,
@@ -66,6 +76,7 @@ pub struct Report {
     typical_step: Row,
     ranks: Vec<Row>,
     gpu_time: Vec<Row>,
+    steady_gpu_time: Vec<Row>,
     top_kernels: Vec<Row>,
     top_ranges: Vec<Row>,
     idle_gaps: Vec<Row>,
@@ -97,6 +108,7 @@ impl Report {
         // A run that is still going, or was killed, has kernels in a window that was not written.
         let has_all_stats = extent.number("kernels_in_stats") >= extent.number("kernels");
         let typical_step = tables.row("typical_step").await?;
+        let silences = tables.rows("silences").await?;
         let mut report = Self {
             code: code::Code::of(tables, &extent, &typical_step).await?,
             caveats: Vec::new(),
@@ -120,7 +132,12 @@ impl Report {
             hot_lines: tables.rows("hot_lines").await?,
             stalls: tables.rows("stalls").await?,
             ranks_without_data: ranks::without_data(tables).await?,
-            hangs: hangs::joined(tables).await?,
+            steady_gpu_time: tables.rows("steady_gpus").await?,
+            idle_causes: tables.rows("idle_causes").await?,
+            dearest_causes: tables.rows("dearest_causes").await?,
+            goodput: goodput::Goodput::of(tables, &silences).await?,
+            memory: memory::Memory::of(tables).await?,
+            hangs: hangs::joined(tables, &silences).await?,
             late_ranks: ranks::late(tables, &throttling).await?,
             bandwidth: tables.rows("bandwidth").await?,
             throttling,

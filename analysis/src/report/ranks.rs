@@ -1,8 +1,10 @@
 //! Which ranks there is no data for, and which keep the others waiting.
 
 use anyhow::Result;
+use gputap_tables::Cause;
 
 use super::findings::THROTTLED;
+use super::idle;
 use crate::Database;
 use crate::row::Row;
 
@@ -39,6 +41,7 @@ pub(super) async fn without_data(tables: &Database) -> Result<Vec<i64>> {
 pub(super) async fn late(tables: &Database, throttling: &[Row]) -> Result<Vec<Row>> {
     let mut ranks = tables.rows("late_ranks").await?;
     let causes = if ranks.is_empty() { Vec::new() } else { tables.rows("late_causes").await? };
+    let lines = if ranks.is_empty() { Vec::new() } else { tables.rows("late_idle").await? };
     for late in &mut ranks {
         let is_its = |row: &&Row| row.whole("rank") == late.whole("rank");
         let more = causes.iter().find(is_its).cloned().unwrap_or_default();
@@ -50,6 +53,13 @@ pub(super) async fn late(tables: &Database, throttling: &[Row]) -> Result<Vec<Ro
             () if is_throttled => "throttled",
             () => "kernels",
         };
+        let is_notable =
+            |line: &&Row| cause == "host" && idle::is_known(line) && line.number("extra_ns") >= 0.25 * host_ns;
+        let line = lines.iter().find(is_its).filter(is_notable);
+        late.set("host_cause", line.map(|line| line.text("cause")));
+        for column in ["file", "line", "function"] {
+            late.set(column, line.map(|line| line.0[column].clone()));
+        }
         late.set("cause", cause);
         late.set("more_compute_ns", compute_ns as i64);
         late.set("more_host_ns", host_ns as i64);
@@ -61,7 +71,11 @@ pub(super) async fn late(tables: &Database, throttling: &[Row]) -> Result<Vec<Ro
 pub(super) fn why(late: &Row) -> String {
     let kernels = format!("kernels took {} longer than the median rank's", late.time("more_compute_ns"));
     match late.text("cause").as_str() {
-        "host" => format!("The time went on the host: its GPU waited {} longer for it.", late.time("more_host_ns")),
+        "host" => {
+            let cause = late.optional_text("host_cause").map(|cause| Cause::named(&cause).in_words());
+            let cause = cause.map(|cause| format!(" The cause is {cause}{}.", late.place().at())).unwrap_or_default();
+            format!("The time went on the host: its GPU waited {} longer for it.{cause}", late.time("more_host_ns"))
+        }
         "throttled" => format!("Its GPU is throttled, and its {kernels}."),
         "kernels" => format!("Its {kernels}."),
         _ => "Its kernels and its idle time do not say why.".into(),

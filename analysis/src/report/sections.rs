@@ -2,7 +2,7 @@
 
 use gputap_tables::{counted, human_time};
 
-use super::{PARTS, Report, ranks};
+use super::{PARTS, Report, idle, ranks, stacks};
 use crate::kernel_names::shortened;
 use crate::page::{Block, Chart, Line, Page, Point, short_name};
 use crate::row::{Row, percent};
@@ -34,16 +34,20 @@ impl Report {
         let findings = self.findings.iter().map(|finding| Block::Finding {
             title: finding.title.clone(),
             evidence: finding.evidence.clone(),
-            advice: finding.advice,
+            advice: finding.advice.clone(),
         });
         let none =
             (self.findings.is_empty() && !self.ranks.is_empty()).then(|| Block::Text("Nothing stands out.".into()));
         page.add("Findings", findings.chain(none));
+        page.add("Where the ranks hang", self.hangs.first().and_then(|hang| stacks::block(&hang.stacks)));
         self.code.add_to(&mut page);
+        page.add("Why the GPU waited", idle::blocks(&self.idle_causes, self.extent.whole("first_ns")));
         self.add_ranks(&mut page);
+        page.add("Goodput", self.goodput.iter().flat_map(|goodput| goodput.blocks()));
         page.add("Step time", self.step_time());
         page.add("Slow steps", self.slow_steps());
         page.add("Where the GPU's time went", self.breakdown());
+        page.add("GPU memory", self.memory.block());
         page.add("Top kernels", self.kernels());
         self.add_details(&mut page);
         page
@@ -97,7 +101,7 @@ impl Report {
     }
 
     fn breakdown(&self) -> Vec<Block> {
-        let mut gpus: Vec<_> = self.gpu_time.iter().collect();
+        let mut gpus: Vec<_> = self.steady_gpu_time.iter().collect();
         let is_cut = gpus.len() > SHOWN_GPUS;
         if is_cut {
             gpus.sort_by(|a, b| b.number("compute_ns").total_cmp(&a.number("compute_ns")));
@@ -118,7 +122,8 @@ impl Report {
         let rows = step.into_iter().chain(gpus.into_iter().map(|gpu| (name(gpu), gpu)));
         let head = ["", "compute", "exposed communication", "exposed copy", "idle", ""];
         let cut = if is_cut { " These have the most and the least compute; the JSON has all." } else { "" };
-        let hint = format!("A GPU's time runs from its process's first work to its last, with the warm-up.{cut}");
+        let span = if self.steps.number("count") > 0.0 { "second step" } else { "first work" };
+        let hint = format!("A GPU's time runs from its process's {span} to its last.{cut}");
         Block::table(head, rows.map(line)).map_or(Vec::new(), |table| vec![table, Block::Hint(hint)])
     }
 
@@ -155,7 +160,9 @@ impl Report {
         let range = |row: &Row| [row.time("host_ns"), row.time("kernel_ns"), row.count("calls"), row.text("name")];
         page.add("Top ranges", table(["on the host", "its kernels", "calls", "range"], &self.top_ranges, range));
         let gap = |row: &Row| {
-            let host = Some(joined([row.text("host_range"), row.text("host_call")], " › ")).filter(|it| !it.is_empty());
+            let scopes = joined([row.text("host_range"), row.text("host_call")], " › ");
+            let cause = if idle::is_known(row) { idle::cause_in_words(row) } else { String::new() };
+            let host = Some(joined([cause, scopes], ", in ")).filter(|it| !it.is_empty());
             [
                 row.time("idle_ns"),
                 row.text("rank"),

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use gputap_tables::{human_time, printable};
 
-use super::Source;
+use super::{Source, idle};
 use crate::Database;
 use crate::page::short_name;
 use crate::row::Row;
@@ -22,9 +22,16 @@ pub(super) async fn explained(tables: &Database, source: &Source) -> Result<Vec<
         |step: &Row| step.whole("step").saturating_sub(NEIGHBOURS)..=step.whole("step").saturating_add(NEIGHBOURS);
     let near: Vec<_> = steps.iter().map(around).collect();
     let [causes, stored] = tables.rows_of_steps(["slow_step_causes", "stored_slow_steps"], &near).await?;
+    let waits = tables.rows("slow_step_idle").await?;
     for step in &mut steps {
         let own: Vec<_> = causes.iter().filter(|cause| cause.text("step") == step.text("step")).collect();
-        step.set("different", differences(step, &own));
+        let least_ns = NOTABLE * (step.number("duration_ns") - step.number("median_ns"));
+        let is_notable = |it: &&Row| it.whole("step") == step.whole("step") && it.number("extra_ns") >= least_ns;
+        let waits: Vec<_> = waits.iter().filter(is_notable).collect();
+        let known = waits.iter().filter(|wait| idle::is_known(wait));
+        let known = known.map(|wait| format!("{} +{}", idle::cause_in_words(wait), wait.time("extra_ns")));
+        step.set("different", Vec::from_iter(known.chain(differences(step, &own))));
+        step.set("causes", Vec::from_iter(waits.iter().map(|wait| wait.0.clone())));
         let is_stored = stored.iter().any(|it| it.whole("step") == step.whole("step"));
         step.set("command", is_stored.then(|| command(step, source)));
     }

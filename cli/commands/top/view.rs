@@ -90,10 +90,18 @@ pub(super) fn details(Seen { pid, status }: &Seen, area: Rect, buffer: &mut Buff
     let Some(status) = status else { return };
     let chart = if status.recent_ns.is_empty() { 1 } else { (area.height / 4).clamp(2, 5) };
     let lines = if status.lines.is_empty() { 0 } else { (status.lines.len() as u16 + 2).min(area.height / 3) };
-    let heights = [chart, status.sinks.len() as u16 + 2, status.losses.len() as u16 + 1, lines].map(Constraint::Length);
-    let [top, sinks, losses, source, kernels] =
-        area.layout(&Layout::vertical(heights.into_iter().chain([Constraint::Fill(1)])));
+    let found = if status.findings.is_empty() { 0 } else { (status.findings.len() as u16 + 2).min(area.height / 3) };
+    let heights = [chart, found, status.sinks.len() as u16 + 2, status.losses.len() as u16 + 1, lines];
+    let heights = heights.into_iter().map(Constraint::Length).chain([Constraint::Fill(1)]);
+    let [top, findings, sinks, losses, source, kernels] = area.layout(&Layout::vertical(heights));
     steps(status, top, buffer);
+
+    let rows = status.findings.iter().map(|finding| {
+        let share = finding.share.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share));
+        row(2, [share, finding.rank.to_string(), safe(&finding.id), safe(&finding.title)]).yellow()
+    });
+    let found = table(row(2, ["costs", "rank", "id", "finding"]), &[5, 4, 18], rows);
+    Widget::render(found.block(titled("Findings in the last minutes".into())), findings, buffer);
 
     let rows = status.sinks.iter().map(|sink| {
         let cells = [grouped(sink.written), grouped(sink.waiting), grouped(sink.lost), safe(&sink.name)];

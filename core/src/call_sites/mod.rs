@@ -3,6 +3,7 @@
 mod flops;
 mod frames;
 mod native;
+mod samples;
 
 use gputap_tables::{Batch, CallSite, Text};
 
@@ -10,6 +11,7 @@ use crate::cache::GenerationalCache;
 pub use flops::Product;
 pub use frames::{Frame, Owner, frames_of};
 pub use native::NativeFrames;
+pub use samples::of_sample;
 
 /// A stack is shared by the sites of all layers, so each is charged a part of it.
 const SITES_PER_STACK: usize = 8;

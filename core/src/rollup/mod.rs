@@ -1,13 +1,16 @@
-//! Works out what a report needs, once and before any filter: the tables `gpu_time`, `gaps`, `range_stats` and
-//! `call_site_stats`, and the start and end of each step.
+//! Works out what a report needs, once and before any filter: the tables `gpu_time`, `gaps`, `idle_stats`, `phases`,
+//! `range_stats` and `call_site_stats`, and the start and end of each step.
 //!
 //! Detail passes through at once. Only the times of the work are kept, until all that came before them has arrived too.
 
 mod breakdown;
 mod call_sites;
 mod gaps;
+mod idle;
+mod phases;
 mod process;
 mod ranges;
+mod rows;
 mod step_bounds;
 #[cfg(test)]
 mod tests;
@@ -18,11 +21,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use foldhash::HashMap;
-use gputap_tables::{Batch, BatchBuilder, Origin, Step, Table};
+use gputap_tables::{Batch, BatchBuilder, HostSample, Origin, Step, Table};
 
 use crate::lateness::live_budget;
 use crate::pipeline::{Emitter, Stage};
-pub use process::{ProcessRollup, RollupRows, Settle};
+pub use process::{ProcessRollup, Settle};
+pub use rows::RollupRows;
 
 /// Each settling makes small batches of several tables, and a sink pays for each batch.
 const SETTLE_EVERY: Duration = Duration::from_secs(1);
@@ -38,6 +42,7 @@ struct Process {
 /// The stage.
 pub struct Rollup {
     lag: Option<Duration>,
+    has_kernels: bool,
     processes: HashMap<Origin, Process>,
     builder: BatchBuilder,
     last_settled: Instant,
@@ -46,12 +51,24 @@ pub struct Rollup {
 impl Rollup {
     /// `lag` is how late a live source's records can come, and `None` for a recording.
     pub fn new(lag: Option<Duration>) -> Self {
-        Self { lag, processes: HashMap::default(), builder: BatchBuilder::default(), last_settled: Instant::now() }
+        let (processes, builder) = Default::default();
+        Self { lag, has_kernels: true, processes, builder, last_settled: Instant::now() }
+    }
+
+    /// The same stage, for a source that traces kernels or does not.
+    #[must_use]
+    pub fn with_kernels(self, has_kernels: bool) -> Self {
+        Self { has_kernels, ..self }
     }
 
     fn process_of(&mut self, origin: &Origin) -> &mut Process {
-        let fresh = || Process { rollup: ProcessRollup::new(self.lag), stored: Vec::new() };
-        self.processes.entry(origin.clone()).or_insert_with(fresh)
+        self.processes.entry(origin.clone()).or_insert_with(|| {
+            let mut rollup = ProcessRollup::new(self.lag);
+            if !self.has_kernels {
+                rollup.expect_no_kernels();
+            }
+            Process { rollup, stored: Vec::new() }
+        })
     }
 
     /// Settles the chosen processes, and sends on the rows that are then complete.
@@ -60,11 +77,12 @@ impl Rollup {
         for (origin, process) in self.processes.iter_mut().filter(|(origin, _)| is_chosen(origin)) {
             let mut rows = process.rollup.settle(settle);
             process.stored.iter().for_each(|&table| rows.clear(table));
+            out.filtered(Table::HostSamples, rows.filtered_samples);
             rows.push_to(origin, &mut self.builder, &mut batches);
         }
         for batch in batches.into_iter().chain(self.builder.finish()) {
-            // The rows of steps are those that this stage was given.
-            if batch.table() == Table::Steps { out.pass(batch) } else { out.create(batch) }
+            // These rows are those that this stage was given.
+            if matches!(batch.table(), Table::Steps | Table::HostSamples) { out.pass(batch) } else { out.create(batch) }
         }
     }
 
@@ -97,15 +115,30 @@ impl Stage for Rollup {
                 }
                 out.pass(batch.filter(is_final)?);
             }
+            Table::HostSamples => {
+                let mut is_final = Vec::new();
+                for (origin, sample) in batch.rows::<HostSample>() {
+                    let process = self.process_of(&origin);
+                    is_final.push(process.stored.contains(&Table::IdleStats));
+                    if is_final.last() == Some(&false) {
+                        process.rollup.add_sample(&sample);
+                    }
+                }
+                out.pass(batch.filter(is_final)?);
+            }
             Table::Processes => {
                 let has_ended = |origin: &Origin| batch.origins().iter().any(|(ended, _)| ended == origin);
                 self.settle(Settle::All, has_ended, out);
                 self.processes.retain(|origin, _| !has_ended(origin));
                 out.pass(batch);
             }
-            table @ (Table::GpuTime | Table::RangeStats | Table::CallSiteStats) => {
+            table @ (Table::GpuTime | Table::RangeStats | Table::CallSiteStats | Table::IdleStats) => {
                 // A run that has `gpu_time` and no `gaps` had none.
-                let implied: &[Table] = if table == Table::GpuTime { &[table, Table::Gaps] } else { &[table] };
+                let implied: &[Table] = match table {
+                    Table::GpuTime => &[table, Table::Gaps, Table::IdleStats, Table::Phases],
+                    Table::IdleStats => &[table, Table::Phases],
+                    _ => &[table],
+                };
                 for (origin, _) in batch.origins() {
                     let stored = &mut self.process_of(origin).stored;
                     if !stored.contains(&table) {

@@ -1,17 +1,22 @@
 //! The rollup of one process: reads its batches, and decides when a stretch of its time is complete.
 
+use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use gputap_tables::{
-    ApiCall, Batch, BatchBuilder, CallSiteStat, Fields, Gap, GpuTime, Kernel, Marker, Origin, RangeStat, Step, Table,
-    TextColumn, Transfer, is_collective,
+    ApiCall, Batch, Cause, Fields, Gap, HostSample, Kernel, Marker, Phase, RangeStat, Step, Table, TextColumn,
+    Transfer, is_collective, unix_now_ns,
 };
 
 use super::breakdown::{Breakdown, LONG_GAP_NS, Note};
 use super::call_sites::CallSiteTotals;
 use super::gaps::{Gaps, HostSpan, MIN_SPAN_NS, WINDOW_NS};
+use super::idle::{Boundary, Idle, Surroundings};
+use super::phases::Phases;
 use super::ranges::{RangeTotals, Unmarked, UnmarkedKey};
+use super::rows::RollupRows;
 use super::step_bounds::{Bounds, ClosedStep, Extent, StepBounds};
 use super::untraced::Stretches;
 use super::work::{Kind, Work, WorkQueue};
@@ -22,6 +27,11 @@ const MIN_RANGE_NS: i64 = 10_000;
 /// The host runs at most this far ahead of the GPU, so spans that ended earlier than that are of no more use.
 const HOST_LEAD_NS: i64 = 5_000_000_000;
 const MAX_SPANS: usize = 1 << 15;
+/// A step is slow from this many times the median of the steps just before it.
+const SLOW_STEP: f64 = 1.5;
+const COMPARED_STEPS: usize = 21;
+/// A process that has had no work and no step keeps its samples once they are this old.
+const LONE_SAMPLE_NS: i64 = 30_000_000_000;
 
 /// How much of a process to settle.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,44 +42,6 @@ pub enum Settle {
     Oldest,
     /// Everything, because the process has ended.
     All,
-}
-
-/// The rows that a rollup has completed.
-#[derive(Default)]
-pub struct RollupRows {
-    /// The rows of `steps` that it was given, with their final times.
-    pub steps: Vec<Step>,
-    /// Rows of `gpu_time`.
-    pub gpu_time: Vec<GpuTime>,
-    /// Rows of `gaps`.
-    pub gaps: Vec<Gap>,
-    /// Rows of `range_stats`.
-    pub range_stats: Vec<RangeStat>,
-    /// Rows of `call_site_stats`.
-    pub call_site_stats: Vec<CallSiteStat>,
-}
-
-impl RollupRows {
-    /// Drops the rows of one table.
-    pub fn clear(&mut self, table: Table) {
-        match table {
-            Table::Steps => self.steps.clear(),
-            Table::GpuTime => self.gpu_time.clear(),
-            Table::Gaps => self.gaps.clear(),
-            Table::RangeStats => self.range_stats.clear(),
-            Table::CallSiteStats => self.call_site_stats.clear(),
-            _ => {}
-        }
-    }
-
-    /// Adds the rows to `builder`, and the batches that they fill to `full`.
-    pub fn push_to(&self, origin: &Origin, builder: &mut BatchBuilder, full: &mut Vec<Batch>) {
-        full.extend(self.steps.iter().filter_map(|row| builder.push(origin, row)));
-        full.extend(self.gpu_time.iter().filter_map(|row| builder.push(origin, row)));
-        full.extend(self.gaps.iter().filter_map(|row| builder.push(origin, row)));
-        full.extend(self.range_stats.iter().filter_map(|row| builder.push(origin, row)));
-        full.extend(self.call_site_stats.iter().filter_map(|row| builder.push(origin, row)));
-    }
 }
 
 /// The rollup of one process.
@@ -89,6 +61,11 @@ pub struct ProcessRollup {
     gaps: Gaps,
     ranges: RangeTotals,
     call_sites: CallSiteTotals,
+    idle: Idle,
+    phases: Phases,
+    recent_steps_ns: VecDeque<i64>,
+    /// Whether no work has come, although it would have if there were any.
+    is_without_work: bool,
     /// When the first rows came that `gaps`, `ranges` and `call_sites` may still hold.
     unflushed_since: Option<Instant>,
     finished_steps: Vec<Step>,
@@ -96,17 +73,31 @@ pub struct ProcessRollup {
 
 impl ProcessRollup {
     /// The tables that [`Self::add`] reads.
-    pub const INPUTS: [Table; 4] = [Table::Kernels, Table::Copies, Table::Markers, Table::ApiCalls];
+    pub const INPUTS: [Table; 5] = [Table::Kernels, Table::Copies, Table::Markers, Table::ApiCalls, Table::CallSites];
 
     /// `lag` is how late a live source's records can come, and `None` for a recording.
     pub fn new(lag: Option<Duration>) -> Self {
-        Self { lag, ..Self::default() }
+        Self { lag, idle: Idle::new(lag.is_some()), is_without_work: true, ..Self::default() }
+    }
+
+    /// Says that the process's kernels are not traced, so that their absence shows no idle time.
+    pub(super) fn expect_no_kernels(&mut self) {
+        self.is_without_work = false;
+    }
+
+    /// Takes a row of `host_samples`, which [`Self::settle`] gives back or counts as left out.
+    pub(super) fn add_sample(&mut self, row: &HostSample) {
+        let cause = Cause::named(&row.cause);
+        if cause == Cause::Evaluation || self.idle.is_driver(row.tid) {
+            self.phases.add(cause, row.start_ns, row.duration_ns);
+        }
+        self.idle.add_sample(row);
     }
 
     /// The memory that settling would free.
     pub fn bytes(&self) -> usize {
         let sums = size_of_val(&self.ranges.rows[..]) + size_of_val(&self.call_sites.rows[..]);
-        self.queue.bytes() + self.steps.bytes() + self.breakdown.bytes() + sums
+        self.queue.bytes() + self.steps.bytes() + self.breakdown.bytes() + self.idle.bytes() + sums
     }
 
     fn complete_at(&self, end_ns: i64) -> Option<Instant> {
@@ -122,6 +113,7 @@ impl ProcessRollup {
     /// Takes some rows of a batch, which must all be of this process.
     pub fn add(&mut self, batch: &Batch, rows: Range<usize>) {
         self.unflushed_since.get_or_insert_with(Instant::now);
+        self.idle.add_launches(batch, rows.clone());
         if let Some(kernels) = batch.columns::<Kernel>() {
             // A recording may have been renamed.
             let kind = |name: &str| {
@@ -169,6 +161,7 @@ impl ProcessRollup {
     }
 
     fn add_work(&mut self, batch: &Batch, rows: Range<usize>, kind_of: impl Fn(usize) -> Kind) {
+        self.is_without_work = false;
         self.call_sites.add(batch, rows.clone());
         let columns = batch.shared_columns();
         let (Some(starts), Some(durations), Some(steps), Some(samples), Some(devices)) =
@@ -276,6 +269,9 @@ impl ProcessRollup {
                 total.calls += 1;
                 total.host_ns = total.host_ns.saturating_add(duration_ns);
             }
+            if duration_ns >= LONG_GAP_NS && !is_step && self.idle.is_driver(markers.tid.get(row)) {
+                self.phases.add_range(markers.name.get(row).unwrap_or_default(), start_ns, duration_ns);
+            }
             if duration_ns >= if is_step { MIN_SPAN_NS } else { MIN_RANGE_NS } {
                 let (end_ns, tid) = (start_ns.saturating_add(duration_ns), markers.tid.get(row));
                 self.add_span(HostSpan { name: name(), start_ns, end_ns, tid, is_call: false, is_step });
@@ -288,7 +284,7 @@ impl ProcessRollup {
         if self.spans.len() == MAX_SPANS {
             // The long ones explain the long gaps, and the new ones the work that has not been settled.
             let older = &mut self.spans[..MAX_SPANS * 3 / 4];
-            older.select_nth_unstable_by_key(MAX_SPANS / 4, |span| std::cmp::Reverse(span.duration_ns()));
+            older.select_nth_unstable_by_key(MAX_SPANS / 4, |span| Reverse(span.duration_ns()));
             self.spans.drain(MAX_SPANS / 4..MAX_SPANS * 3 / 4);
         }
         self.spans.push(span);
@@ -297,6 +293,10 @@ impl ProcessRollup {
     /// Completes the rows of the process's oldest time.
     pub fn settle(&mut self, settle: Settle) -> RollupRows {
         let now = Instant::now();
+        let spans = std::mem::take(&mut self.spans);
+        let is_long_range = |span: &&HostSpan| !span.is_call && !span.is_step && span.duration_ns() >= MIN_SPAN_NS;
+        let mut ranges: Vec<_> = spans.iter().filter(is_long_range).collect();
+        ranges.sort_by_key(|range| (range.start_ns, Reverse(range.end_ns)));
         let mut until_ns = match settle {
             Settle::Due => self.queue.complete_until(now),
             Settle::Oldest => self.queue.oldest_until(),
@@ -315,18 +315,19 @@ impl ProcessRollup {
             if !is_closed {
                 // Its work waits for its row, unless the memory is needed.
                 if settle == Settle::Oldest && Some(first.start_ns) < until_ns {
-                    self.begin_step(first);
+                    self.begin_step(first, &ranges);
                 } else {
                     until_ns = until_ns.map(|until_ns| until_ns.min(first.start_ns));
                 }
                 break;
             }
             if let Some(closed) = self.steps.close_first() {
-                self.close_step(closed);
+                self.close_step(closed, &ranges);
             }
         }
         let work = until_ns.map(|until_ns| self.queue.take(until_ns)).unwrap_or_default();
-        work.iter().for_each(|work| self.sweep(work));
+        work.iter().for_each(|work| self.sweep(work, &spans, &ranges));
+        self.spans = spans;
         self.gaps.explain(&self.spans);
         if let Some((previous, _)) = self.previous {
             self.ranges.assign_unmarked(previous.step, &self.spans);
@@ -336,6 +337,13 @@ impl ProcessRollup {
         }
         if settle == Settle::All {
             self.breakdown.finish();
+            self.idle.finish(self.breakdown.reach_ns());
+            if let Some((Bounds { step, end_ns, .. }, _)) = self.previous {
+                self.phases
+                    .write_named((end_ns, i64::MAX), &Phase { start_ns: end_ns, step: Some(step), ..Phase::default() });
+            }
+        } else if settle == Settle::Due && self.breakdown.reach_ns().is_none() && self.steps.count() == 0 {
+            self.idle.keep_rows_until(unix_now_ns() - LONE_SAMPLE_NS);
         }
         let window = Duration::from_nanos(WINDOW_NS as u64);
         if settle == Settle::All || (settle == Settle::Due && self.unflushed_since.is_some_and(|it| now - it > window))
@@ -345,7 +353,12 @@ impl ProcessRollup {
             self.call_sites.flush();
             self.unflushed_since = (self.queue.bytes() > 0).then_some(now);
         }
+        let (idle_stats, host_samples, filtered_samples) = self.idle.take_output();
         RollupRows {
+            idle_stats,
+            host_samples,
+            filtered_samples,
+            phases: std::mem::take(&mut self.phases.rows),
             steps: std::mem::take(&mut self.finished_steps),
             gpu_time: std::mem::take(&mut self.breakdown.rows),
             gaps: std::mem::take(&mut self.gaps.rows),
@@ -354,52 +367,82 @@ impl ProcessRollup {
         }
     }
 
-    fn begin_step(&mut self, bounds: Bounds) {
+    fn begin_step(&mut self, bounds: Bounds, ranges: &[&HostSpan]) {
         if self.begun.replace(bounds.step) == Some(bounds.step) {
             return;
         }
-        // Steps that are missing were filtered out or lost, and their time was not idle.
-        if let Some((previous, lacked_work)) = self.previous
-            && (lacked_work || previous.step + 1 != bounds.step)
-        {
-            self.breakdown.untraced.add(previous.end_ns, bounds.start_ns);
+        if let Some((previous, lacked_work)) = self.previous {
+            // Steps that are missing were filtered out or lost, and their time was not idle.
+            let lacks_steps = previous.step + 1 != bounds.step;
+            if lacked_work || lacks_steps {
+                self.breakdown.untraced.add(previous.end_ns, bounds.start_ns);
+            }
+            let (from_ns, to_ns) = (previous.end_ns, bounds.start_ns.max(previous.end_ns));
+            let unrecorded_ns =
+                if lacks_steps { to_ns.saturating_sub(from_ns) } else { self.pauses.overlap(from_ns, to_ns) };
+            let around = Surroundings { untraced: &self.breakdown.untraced, ranges };
+            self.phases.write_between(previous.step, (from_ns, to_ns), unrecorded_ns, &around);
+        } else {
+            self.phases
+                .write_named((i64::MIN, bounds.start_ns), &Phase { start_ns: bounds.start_ns, ..Phase::default() });
         }
         self.breakdown.add_boundary(bounds.start_ns, Some(bounds.step));
+        let is_slow = self.is_slow(bounds.end_ns.saturating_sub(bounds.start_ns));
+        self.idle.add_boundary(Boundary { at_ns: bounds.start_ns, step: Some(bounds.step), is_slow });
     }
 
-    fn close_step(&mut self, ClosedStep { bounds, row, lacks_work }: ClosedStep) {
+    fn is_slow(&mut self, step_ns: i64) -> bool {
+        let mut recent_ns = Vec::from_iter(self.recent_steps_ns.iter().copied());
+        self.recent_steps_ns.pop_front_if(|_| recent_ns.len() == COMPARED_STEPS);
+        self.recent_steps_ns.push_back(step_ns);
+        recent_ns.sort_unstable();
+        recent_ns.get(recent_ns.len().saturating_sub(1) / 2).is_some_and(|&ns| step_ns as f64 > SLOW_STEP * ns as f64)
+    }
+
+    fn close_step(&mut self, ClosedStep { bounds, row, lacks_work }: ClosedStep, ranges: &[&HostSpan]) {
         // A step whose only trace is a kernel with no time has no place.
         if row.is_none() && bounds.start_ns == bounds.end_ns {
             return;
         }
-        self.begin_step(bounds);
+        self.begin_step(bounds, ranges);
         self.breakdown.add_boundary(bounds.end_ns, None);
+        self.idle.add_boundary(Boundary { at_ns: bounds.end_ns, ..Boundary::default() });
         if lacks_work {
             let from_ns = self.previous.map_or(bounds.start_ns, |(previous, _)| previous.end_ns.min(bounds.start_ns));
             self.breakdown.untraced.add(from_ns, bounds.end_ns);
+        }
+        if self.is_without_work && self.idle.has_samples {
+            let around = Surroundings { untraced: &self.breakdown.untraced, ranges };
+            self.idle.add_time_without_work(bounds.start_ns, bounds.end_ns, &around);
+        } else if self.breakdown.reach_ns().is_none() && self.queue.bytes() == 0 && self.idle.has_samples {
+            self.idle.pass(bounds.end_ns, false);
         }
         self.previous = Some((bounds, lacks_work));
         if let Some(mut row) = row {
             // A step that no range marks would otherwise take in all the steps that a pause hid.
             if row.rule != "marker" {
-                row.duration_ns = row.duration_ns.map(|ns| ns - self.pauses.overlap(bounds.start_ns, bounds.end_ns));
+                let paused_ns = self.pauses.overlap(bounds.start_ns, bounds.end_ns);
+                row.duration_ns = row.duration_ns.map(|ns| ns - paused_ns);
+                self.phases.write_unrecorded(bounds.start_ns, paused_ns, bounds.step);
             }
             self.finished_steps.push(row);
         }
     }
 
     #[inline]
-    fn sweep(&mut self, work: &Work) {
-        if let Some(reach_ns) = self.breakdown.reach_ns() {
-            let gap_ns = work.start_ns.saturating_sub(reach_ns);
-            if work.sample != self.sample {
-                self.breakdown.untraced.add(reach_ns, work.start_ns);
-            } else if gap_ns >= LONG_GAP_NS && self.breakdown.untraced.overlap(reach_ns, work.start_ns) == 0 {
-                let step = (work.step >= 0).then_some(work.step.into());
-                self.gaps.add(Gap { start_ns: reach_ns, duration_ns: gap_ns, step, ..Gap::default() }, &self.spans);
-            }
+    fn sweep(&mut self, work: &Work, spans: &[HostSpan], ranges: &[&HostSpan]) {
+        let reach_ns = self.breakdown.reach_ns().unwrap_or(work.start_ns);
+        if std::mem::replace(&mut self.sample, work.sample) != work.sample {
+            self.breakdown.untraced.add(reach_ns, work.start_ns);
         }
-        self.sample = work.sample;
+        let around = Surroundings { untraced: &self.breakdown.untraced, ranges };
+        if let Some((cause, call_site)) = self.idle.add_work(work, reach_ns, &around)
+            && around.untraced.overlap(reach_ns, work.start_ns) == 0
+        {
+            let (duration_ns, cause) = (work.start_ns.saturating_sub(reach_ns), Some(cause.name()));
+            let step = (work.step >= 0).then_some(work.step.into());
+            self.gaps.add(Gap { start_ns: reach_ns, duration_ns, step, cause, call_site, ..Gap::default() }, spans);
+        }
         self.breakdown.add(work);
     }
 }

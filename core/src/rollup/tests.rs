@@ -177,8 +177,14 @@ fn a_gap_names_the_shortest_range_that_covers_it_and_another_threads_kernels_go_
         job.marker(name, "range", start, duration);
     }
     let rows = job.settle(Settle::All);
-    let gap =
-        Gap { start_ns: MS, duration_ns: 20 * MS, step: Some(0), host_range: Some(text!("load")), host_call: None };
+    let gap = Gap {
+        start_ns: MS,
+        duration_ns: 20 * MS,
+        step: Some(0),
+        host_range: Some(text!("load")),
+        cause: Some(text!("unknown")),
+        ..Gap::default()
+    };
     assert_eq!(rows.gaps, [gap]);
     let figures = |row: &RangeStat| (row.name.to_string(), row.calls, row.host_ns / MS, row.kernel_ns / MS);
     let expected = [("epoch".into(), 1, 30, 1), ("load".into(), 1, 17, 0), ("backward".into(), 1, 5, 1)];

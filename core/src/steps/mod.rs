@@ -80,6 +80,11 @@ impl Rule {
     }
 }
 
+/// Whether a table's rows have the step of their launch. The rollup gives `host_samples` their steps, by the time.
+fn is_stamped(table: Table) -> bool {
+    table.is_detail() && table != Table::HostSamples
+}
+
 fn latest_end_ns(columns: &SharedColumns) -> Option<i64> {
     let spans = columns.start_ns.as_ref()?.iter().zip(columns.duration_ns.as_ref()?.iter());
     spans.filter_map(|(start_ns, duration_ns)| start_ns?.checked_add(duration_ns?)).max()
@@ -127,7 +132,7 @@ impl StepFinder {
                 }
                 continue;
             }
-            let Some(steps) = columns.step.as_ref().filter(|_| batch.table().is_detail()) else { continue };
+            let Some(steps) = columns.step.as_ref().filter(|_| is_stamped(batch.table())) else { continue };
             if rows.clone().any(|row| steps.get(row).is_some()) {
                 let rule = self.processes.entry(origin.clone()).or_insert(Rule::Numbered { offset: 0 });
                 if let Some(offset) = rule.timeline().map(|timeline| timeline.next_number()) {
@@ -151,7 +156,8 @@ impl StepFinder {
     fn number(&mut self, batch: Batch, found: &mut Vec<(Origin, Step)>) -> Result<Batch> {
         let is_renumbered =
             |(origin, _): &(Origin, _)| self.processes.get(origin).is_some_and(|rule| rule.renumbers(batch.table()));
-        let has_source_numbers = batch.table().is_detail() || (batch.table() == Table::Steps && self.lag.is_some());
+        let is_live_and_numbered = matches!(batch.table(), Table::Steps | Table::Memory) && self.lag.is_some();
+        let has_source_numbers = is_stamped(batch.table()) || is_live_and_numbered;
         if !(has_source_numbers && batch.origins().iter().any(is_renumbered)) {
             return Ok(batch);
         }

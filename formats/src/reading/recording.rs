@@ -61,6 +61,7 @@ impl Timing {
             AnyRow::Marker(row) => (row.start_ns, row.duration_ns.or(Some(ENDLESS_NS)), 0),
             AnyRow::ApiCall(row) => (row.start_ns, row.duration_ns, 0),
             AnyRow::Allocation(row) => (row.start_ns, row.duration_ns, 0),
+            AnyRow::HostSample(row) => (row.start_ns, None, 0),
             AnyRow::Metric(row) => (row.time_ns, None, 0),
             AnyRow::Step(row) if recomputes => (row.start_ns, row.duration_ns, 0),
             AnyRow::Kernel(row) => (row.start_ns, row.duration_ns, GPU_DELAY_NS),

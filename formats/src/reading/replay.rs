@@ -42,9 +42,9 @@ impl ProcessReplay<'_> {
         if row.table().is_detail() && std::mem::take(&mut self.after_aggregate) {
             output.flush();
         }
-        self.after_aggregate |=
-            matches!(&row, AnyRow::KernelStat(_) | AnyRow::GpuTime(_) | AnyRow::RangeStat(_) | AnyRow::CallSiteStat(_))
-                || matches!(&row, AnyRow::Step(step) if step.is_added_up());
+        self.after_aggregate |= matches!(&row, AnyRow::KernelStat(_) | AnyRow::GpuTime(_) | AnyRow::IdleStat(_))
+            || matches!(&row, AnyRow::RangeStat(_) | AnyRow::CallSiteStat(_))
+            || matches!(&row, AnyRow::Step(step) if step.is_added_up());
         shift_start(&mut row, self.info.base_ns);
         // gputap's own rows were correlated when they were recorded.
         if self.info.is_correlated {
@@ -55,6 +55,9 @@ impl ProcessReplay<'_> {
     }
 
     fn correlate(&mut self, row: &mut AnyRow, output: &mut SourceOutput) {
+        for found in self.scopes.host_rows_before(row) {
+            output.push_any(self.correlator.origin(), &found);
+        }
         match row {
             AnyRow::Kernel(row) => {
                 let dispatch_key = row.dispatch_id.filter(|_| self.info.has_dispatch_data).map(|id| id as u64);

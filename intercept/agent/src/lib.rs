@@ -33,6 +33,7 @@ mod exit;
 mod guard;
 #[cfg(test)]
 mod header_tests;
+mod host;
 mod interpose;
 mod library;
 mod name;

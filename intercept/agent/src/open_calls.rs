@@ -4,6 +4,11 @@ use gputap_ring::record::CallFlags;
 
 const MAX_DEPTH: usize = 8;
 
+/// Whether a function of CUDA or HIP can wait for the GPU.
+pub(crate) fn may_block(function: &[u8]) -> bool {
+    [&b"Synchronize"[..], b"Memcpy"].iter().any(|word| function.windows(word.len()).any(|part| part == *word))
+}
+
 /// What was noted when a call of CUDA, HIP or HSA began.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct OpenCall {

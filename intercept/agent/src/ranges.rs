@@ -49,6 +49,9 @@ impl Thread {
     /// Makes a step of a range that has a step's name, unless it is nested in this thread's step.
     fn begin_step(&mut self, range: &mut Range, name: Name<'_>, kind: RangeKind) {
         python::steps::suspend(self, range.start);
+        if !self.sites.is_described {
+            self.describe_python_thread();
+        }
         let family = Family::of(name.bytes, kind);
         if self.ranges.own_step.has_family(family) {
             if !self.ranges.own_step.is_full() {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use gputap_ring::{Attachment, Control, Hello, RankProspect, SETTINGS_VARIABLE, Segment, Settings, THREAD_SLOTS};
 
 use crate::call_sites::CallSites;
+use crate::host::Host;
 use crate::python::{self, Python};
 use crate::rank::RankSources;
 use crate::steps::Steps;
@@ -24,6 +25,7 @@ pub(crate) struct Session {
     pub(crate) steps: Steps,
     pub(crate) python: Python,
     pub(crate) call_sites: CallSites,
+    pub(crate) host: Host,
     pub(crate) rank_sources: RankSources,
     pub(crate) pid: u32,
     /// The serial number of the latest span, which is a range that any thread may end.
@@ -137,6 +139,7 @@ impl Session {
             steps: Steps::new(&settings.step_marker, settings.attached)?,
             python: Python::new(),
             call_sites: CallSites::default(),
+            host: Host::default(),
             rank_sources,
             settings,
             segment,
@@ -170,6 +173,9 @@ impl Session {
 
     pub(crate) fn end_step_range(&self, step: u32) {
         self.steps.end_range(step);
+        if self.python.has_allocator() && self.allocator_falls_due(step) {
+            self.python.poll_after_next_launch();
+        }
         // A process has joined the other ranks before it ends a step, if it ever does.
         self.control().rank().set_prospect(RankProspect::Settled);
     }

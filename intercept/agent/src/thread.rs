@@ -64,6 +64,12 @@ impl Thread {
         true
     }
 
+    pub(crate) fn show_python_state(&self, address: u64) {
+        if let Some(stack) = self.slot.and_then(|slot| self.session.segment.range_stack(slot)) {
+            stack.set_python_state(address);
+        }
+    }
+
     /// The step that the thread is in: that of its own step range, or else the process's.
     #[inline]
     pub(crate) fn step(&self) -> u32 {
@@ -181,6 +187,7 @@ extern "C" fn at_thread_exit(_: *mut c_void) {
         let mut thread = unsafe { *Box::from_raw(pointer) };
         thread.ranges.end_suspect_step(&mut thread.emitter);
         thread.ranges.abandon_outermost(usize::MAX, &mut thread.emitter);
+        thread.show_python_state(0);
         if let Some(slot) = thread.slot {
             thread.session.free_slot(slot);
         }

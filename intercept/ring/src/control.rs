@@ -3,11 +3,12 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crate::frame_layout::{FrameLayout, LAYOUT_WORDS};
 use crate::rank::{RANK_WORDS, RankState};
 
 /// The words in two cache lines, which processors fetch as a pair.
 pub(crate) const LINE_WORDS: usize = 16;
-pub(crate) const HEADER_WORDS: usize = 2 * LINE_WORDS;
+pub(crate) const HEADER_WORDS: usize = 3 * LINE_WORDS;
 
 // The first line holds what gputap writes, and what the job's threads read on every event.
 const NAME_EPOCH: usize = 0;
@@ -22,6 +23,7 @@ const SLOTS_USED: usize = LINE_WORDS + 1;
 const LIBRARY_STATE: usize = LINE_WORDS + 2;
 const FLUSHES_DONE: usize = LINE_WORDS + 3;
 const UNLISTED_RANGES: usize = LINE_WORDS + 4;
+const FRAME_LAYOUT: usize = 2 * LINE_WORDS;
 /// The last words of the header.
 const RANK: usize = HEADER_WORDS - RANK_WORDS;
 
@@ -144,6 +146,17 @@ impl<'a> Control<'a> {
     /// What the process knows of its rank.
     pub fn rank(self) -> RankState<'a> {
         RankState(&self.0[RANK..].as_chunks().0[0])
+    }
+
+    /// Publishes the layout of the job's Python, before any thread shows its state.
+    pub fn set_frame_layout(self, layout: FrameLayout) {
+        let words: [u64; LAYOUT_WORDS] = bytemuck::cast(layout);
+        self.0[FRAME_LAYOUT..].iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
+    }
+
+    /// The layout of the job's Python. It is valid once a thread shows its state.
+    pub fn frame_layout(self) -> FrameLayout {
+        bytemuck::cast::<[u64; LAYOUT_WORDS], _>(std::array::from_fn(|word| self.0[FRAME_LAYOUT + word].load(Relaxed)))
     }
 
     /// How many ranges are open on threads that have no range stack. They are lost if the process ends now.

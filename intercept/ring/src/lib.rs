@@ -15,9 +15,9 @@
 //!
 //! | Part | Words | Holds |
 //! |---|---|---|
-//! | Header | 32 | The [`Control`] words: gputap's requests, and the job's answers |
+//! | Header | 48 | The [`Control`] words: gputap's requests, the job's answers, and its [`FrameLayout`] |
 //! | Buffer controls | 96 for each of 34 buffers | `head`, `tail` and 64 drop counters, on separate cache lines |
-//! | Range stacks | 1,040 for each of 256 | A thread's id and its open ranges |
+//! | Range stacks | 1,040 for each of 256 | A thread's id, the address of its Python state, and its open ranges |
 //! | Thread buffers | `buffer_words` for each of 32 | Records of the thread whose slot has the same number |
 //! | Shared buffer | 4 × `buffer_words` | Records of all other threads |
 //! | Activity buffer | 4 × `buffer_words` | The kernels and copies that the vendor's library delivers |
@@ -68,6 +68,7 @@
 mod buffer;
 mod clock;
 mod control;
+mod frame_layout;
 mod handover;
 mod hello;
 mod range_stack;
@@ -79,6 +80,7 @@ mod settings;
 pub use buffer::{Item, Writer};
 pub use clock::Ticks;
 pub use control::{Control, LibraryState};
+pub use frame_layout::FrameLayout;
 pub use handover::{Attachment, Message, connect, receive, send_attachment, send_error, send_hello};
 pub use hello::Hello;
 pub use range_stack::{MAX_OPEN_RANGES, RangeStack};

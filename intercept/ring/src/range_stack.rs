@@ -9,6 +9,7 @@ use crate::record::{Range, RangeFlags};
 pub const MAX_OPEN_RANGES: usize = 256;
 const DEPTH: usize = 0;
 const TID: usize = 1;
+const PYTHON_STATE: usize = 2;
 const FIRST_ENTRY: usize = 16;
 const ENTRY_WORDS: usize = 4;
 pub(crate) const RANGE_STACK_WORDS: usize = FIRST_ENTRY + MAX_OPEN_RANGES * ENTRY_WORDS;
@@ -26,6 +27,16 @@ impl<'a> RangeStack<'a> {
     /// The thread that owns this stack, or last did.
     pub fn tid(self) -> u32 {
         self.0[TID].load(Relaxed) as u32
+    }
+
+    /// Has gputap sample the thread's Python stack, whose `PyThreadState` is at this address. With 0, it stops.
+    pub fn set_python_state(self, address: u64) {
+        self.0[PYTHON_STATE].store(address, Release);
+    }
+
+    /// The address of the thread's `PyThreadState`, if its stack is to be sampled.
+    pub fn python_state(self) -> Option<u64> {
+        Some(self.0[PYTHON_STATE].load(Acquire)).filter(|&address| address != 0)
     }
 
     /// Shows `range` as the innermost one, inside `level` others. `level` is less than [`MAX_OPEN_RANGES`].

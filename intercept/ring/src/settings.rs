@@ -83,6 +83,8 @@ settings! {
     call_sites: bool,
     /// In a process that has no Python, unwind the native stack for that.
     native_call_sites: bool,
+    /// Record what the host does in place of launching, and the allocator's state.
+    host_samples: bool,
     /// The process was running before, and will run on.
     attached: bool,
     /// The counters to read for each dispatch, separated by spaces.

@@ -1,10 +1,10 @@
-//! A log record for each row of `hangs`, sent at once.
+//! A log record for each row of `hangs` and of `findings`, sent at once.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use gputap_core::Receipt;
-use gputap_tables::{Batch, Hang, Origin, describe_hang, unix_now_ns};
+use gputap_tables::{Batch, Finding, Hang, Origin, describe_hang, unix_now_ns};
 use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
 use opentelemetry_proto::tonic::logs::v1::{LogRecord, ResourceLogs, ScopeLogs, SeverityNumber};
 use tokio::task::JoinSet;
@@ -24,7 +24,7 @@ pub(super) struct Logs {
     sending: JoinSet<Result<()>>,
 }
 
-fn record(origin: &Origin, hang: &Hang) -> LogRecord {
+fn hang_record(origin: &Origin, hang: &Hang) -> LogRecord {
     let (severity, word) =
         if hang.state == "silent" { (SeverityNumber::Error, "ERROR") } else { (SeverityNumber::Info, "INFO") };
     let texts = [
@@ -46,23 +46,51 @@ fn record(origin: &Origin, hang: &Hang) -> LogRecord {
     }
 }
 
+fn finding_record(finding: &Finding) -> LogRecord {
+    let (severity, word) = match finding.finding.as_str() {
+        _ if !finding.is_active => (SeverityNumber::Info, "INFO"),
+        "out_of_memory" => (SeverityNumber::Error, "ERROR"),
+        _ => (SeverityNumber::Warn, "WARN"),
+    };
+    let Finding { title, evidence, advice, .. } = finding;
+    let body =
+        if finding.is_active { format!("{title}. {evidence} {advice}") } else { format!("No longer found: {title}") };
+    let attributes = [
+        Some(text("gputap.finding.id", &finding.finding)),
+        Some(text("gputap.finding.state", if finding.is_active { "active" } else { "ended" })),
+        finding.cost_ns.map(|cost_ns| number("gputap.finding.cost_ns", cost_ns)),
+        finding.file.as_ref().map(|file| text("code.file.path", &short(file))),
+        finding.line.map(|line| number("code.line.number", line.into())),
+        finding.function.as_ref().map(|function| text("code.function.name", &short(function))),
+    ];
+    LogRecord {
+        time_unix_nano: finding.time_ns as u64,
+        observed_time_unix_nano: unix_now_ns() as u64,
+        severity_number: severity.into(),
+        severity_text: word.into(),
+        event_name: "gputap.finding".into(),
+        body: text("", &body).value,
+        attributes: attributes.into_iter().flatten().collect(),
+        ..LogRecord::default()
+    }
+}
+
 impl Logs {
     pub(super) fn new(exporter: Arc<Exporter>, resources: Resources) -> Self {
         Self { exporter, resources, sending: JoinSet::new() }
     }
 
-    /// Takes its rows' part of the receipt.
-    pub(super) fn add(&mut self, batch: &Batch, receipt: &mut Receipt) {
-        let of_row = |(origin, hang): &(Origin, Hang)| ResourceLogs {
+    /// Takes its rows' part of the receipt, and returns how many they are.
+    pub(super) fn add(&mut self, batch: &Batch, receipt: &mut Receipt) -> u64 {
+        let of_row = |(origin, record): &(Origin, LogRecord)| ResourceLogs {
             resource: self.resources.of(origin),
-            scope_logs: vec![ScopeLogs {
-                scope: scope(),
-                log_records: vec![record(origin, hang)],
-                ..Default::default()
-            }],
+            scope_logs: vec![ScopeLogs { scope: scope(), log_records: vec![record.clone()], ..Default::default() }],
             ..Default::default()
         };
-        for rows in Vec::from_iter(batch.rows()).chunks(RECORDS_IN_A_REQUEST) {
+        let hangs = batch.rows().map(|(origin, hang)| (origin.clone(), hang_record(&origin, &hang)));
+        let findings = batch.rows().map(|(origin, finding)| (origin, finding_record(&finding)));
+        let records = Vec::from_iter(hangs.chain(findings));
+        for rows in records.chunks(RECORDS_IN_A_REQUEST) {
             let (mut receipt, exporter) = (receipt.split(rows.len() as u64), self.exporter.clone());
             if self.sending.len() >= MAX_WAITING {
                 receipt.lost(UNDELIVERED);
@@ -76,6 +104,7 @@ impl Logs {
                 rejected.map(drop)
             });
         }
+        records.len() as u64
     }
 
     pub(super) fn tick(&mut self) -> Result<()> {

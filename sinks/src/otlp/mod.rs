@@ -81,12 +81,12 @@ impl Sink for OtlpSink {
         self.receiver.as_ref().map(|receiver| format!("otlp sink ({receiver})"))
     }
 
-    /// A row that goes into both signals shares the fate of its span, since the metrics catch up.
+    /// A row that goes into two signals shares the fate of its span or its log record, since the metrics catch up.
     async fn write(&mut self, batch: Batch, mut receipt: Receipt) -> Result<()> {
-        self.logs.iter_mut().for_each(|logs| logs.add(&batch, &mut receipt));
+        let logged = self.logs.as_mut().map_or(0, |logs| logs.add(&batch, &mut receipt));
         let spans = OptionFuture::from(self.traces.as_mut().map(|traces| traces.add(&batch, &mut receipt))).await;
         if let Some(metrics) = &mut self.metrics {
-            let counted = metrics.add(&batch).saturating_sub(spans.unwrap_or(0));
+            let counted = metrics.add(&batch).saturating_sub(logged + spans.unwrap_or(0));
             if counted > 0 {
                 metrics.hold(receipt.split(counted));
             }

@@ -255,7 +255,7 @@ impl Cursor<'_> {
         };
         while let Some((origin, rows)) = self.runs.last_mut() {
             let end = rows.clone().find(|&row| starts.values()[row] > until_ns).unwrap_or(rows.end);
-            let rollup = rollups.entry(origin.clone()).or_default();
+            let rollup = rollups.entry(origin.clone()).or_insert_with(|| ProcessRollup::new(None));
             match batch.columns::<Step>() {
                 Some(steps) => {
                     let steps = (rows.start..end).map(|row| Step::read(&steps, row));

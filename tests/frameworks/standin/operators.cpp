@@ -3,6 +3,8 @@
 //
 // By default the outermost operator launches, when it begins. With STANDIN_INNERMOST, the innermost operator that is no
 // view launches when it ends, as on a GPU, and its kernel takes a nanosecond for each element of its inputs.
+// With STANDIN_KERNEL_NS too, each kernel takes that long, `.item()` waits for the kernels, and attention plans for 10 ms at
+// each size that it has not seen.
 #include <ATen/core/ivalue.h>
 #include <ATen/record_function.h>
 
@@ -11,6 +13,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <thread>
 
 #define _Thread_local __thread
 extern "C" {
@@ -32,6 +35,7 @@ thread_local int depth;
 thread_local uint64_t launches;
 thread_local bool is_in_product;
 const bool innermost_launches = getenv("STANDIN_INNERMOST");
+const int kernel_ns = standin_variable("STANDIN_KERNEL_NS");
 
 // The stand-in keeps the pointer to a kernel's name.
 const char* keep(const std::string& name) {
@@ -62,7 +66,11 @@ void end_innermost(const Operator& context) {
                                         "permute", "transpose", "unbind", "reshape", "flatten", "narrow", "resize", "contiguous", "unfold"});
   if (context.is_inner || is_view || launches != context.launches_before) return;
   launches++;
-  standin_duration = context.elements;
+  static std::set<uint64_t> planned;
+  if (kernel_ns && context.name == "_local_scalar_dense") return standin_synchronize();
+  if (kernel_ns && has_any(context.name, {"attention"}) && planned.insert(context.elements).second)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  standin_duration = kernel_ns ? kernel_ns : context.elements;
   standin_launch(keep(context.name), PLAIN);
 }
 

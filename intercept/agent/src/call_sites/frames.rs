@@ -5,6 +5,9 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use gputap_ring::FrameLayout;
+use gputap_ring::record::NONE;
+
 use super::memory::read;
 use crate::python::abi::global_function;
 use crate::sys::AtomicFn;
@@ -43,8 +46,10 @@ struct Layout {
     owner: Option<usize>,
     /// In a code object. The function's name follows it.
     file: usize,
-    /// In a code object.
+    /// In a code object, as are the next two.
     local_count: usize,
+    first_line: usize,
+    line_table: usize,
     /// The size of a string's header, with only ASCII and with other characters.
     string_headers: [usize; 2],
 }
@@ -60,6 +65,8 @@ impl Layout {
             owner: None,
             file: 104,
             local_count: 28,
+            first_line: 40,
+            line_table: 120,
             string_headers: [48, 72],
         };
         let new = |inner, previous, code, instructions| Self {
@@ -71,12 +78,14 @@ impl Layout {
             owner: Some(70),
             file: 112,
             local_count: 80,
+            first_line: 68,
+            line_table: 136,
             string_headers: [40, 56],
         };
         match minor {
             9 => Some(old(104, 1, 360)),
             10 => Some(old(96, 2, 352)),
-            11 => Some(Self { owner: None, string_headers: [48, 72], ..new(8, 48, 32, 184) }),
+            11 => Some(Self { owner: None, first_line: 72, string_headers: [48, 72], ..new(8, 48, 32, 184) }),
             12 => Some(new(0, 8, 0, 192)),
             13 => Self::published([23, 29, 35]),
             14 => Self::published([26, 32, 40]),
@@ -102,6 +111,8 @@ impl Layout {
                 owner: Some(word(frame + 4)),
                 file: word(code),
                 local_count: 80,
+                first_line: word(code + 4),
+                line_table: word(code + 3),
                 string_headers: [40, 56],
             })
         }
@@ -121,6 +132,7 @@ pub(super) struct Location {
 
 /// A CPython whose layout is known.
 pub(super) struct Interpreter {
+    minor: u32,
     layout: Layout,
     code_type: usize,
     cell_type: usize,
@@ -147,6 +159,7 @@ impl Interpreter {
                 // In free-threaded and some debug builds, objects have a longer header, and another pointer is here.
                 let has_usual_header = read::<[u8; 5]>(read(code_type + TYPE_NAME)) == *b"code\0";
                 Some(Self {
+                    minor,
                     layout: Layout::of(minor).filter(|_| has_usual_header)?,
                     code_type,
                     cell_type: global_function(c"PyCell_Type")?,
@@ -165,15 +178,46 @@ impl Interpreter {
     #[inline]
     pub(super) fn frames(&self) -> impl Iterator<Item = Frame> {
         let (first, second) = self.layout.innermost;
-        // SAFETY: both functions may be called without the GIL, and a thread's state lives as long as the interpreter.
+        let thread = self.own_state();
+        // SAFETY: a thread's state lives as long as the interpreter.
         let innermost = unsafe {
-            let thread = if (self.is_initialized)() == 0 { 0 } else { (self.thread_state)() };
             let inner = if thread == 0 { 0 } else { read(thread + first) };
             second.filter(|_| inner != 0).map_or(inner, |second| read(inner + second))
         };
         let frame = |address: usize| (address != 0).then_some(Frame(address));
         // SAFETY: a frame's callers live at least as long as the frame.
         std::iter::successors(frame(innermost), move |inner| frame(unsafe { read(inner.0 + self.layout.previous) }))
+    }
+
+    /// The address of the calling thread's state, or 0 if it has run no Python.
+    #[inline]
+    pub(super) fn own_state(&self) -> usize {
+        // SAFETY: both functions may be called without the GIL.
+        unsafe { if (self.is_initialized)() == 0 { 0 } else { (self.thread_state)() } }
+    }
+
+    /// What gputap needs to read frames from outside.
+    pub(super) fn frame_layout(&self) -> FrameLayout {
+        let layout = &self.layout;
+        let (position, instructions) = match layout.position {
+            Position::Index { at, .. } => (at, 0),
+            Position::Pointer { at, instructions } => (at, instructions),
+        };
+        FrameLayout {
+            code_type: self.code_type as u64,
+            minor: self.minor,
+            innermost: layout.innermost.0 as u32,
+            inner: layout.innermost.1.map_or(NONE, |at| at as u32),
+            previous: layout.previous as u32,
+            code: layout.code as u32,
+            position: position as u32,
+            owner: layout.owner.map_or(NONE, |at| at as u32),
+            instructions: instructions as u32,
+            file: layout.file as u32,
+            first_line: layout.first_line as u32,
+            line_table: layout.line_table as u32,
+            string_headers: layout.string_headers.map(|bytes| bytes as u16),
+        }
     }
 
     /// The address of a frame's code object.

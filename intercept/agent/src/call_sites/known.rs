@@ -118,6 +118,12 @@ impl Sites {
         id
     }
 
+    /// The call site that is a stack and nothing more.
+    pub(super) fn of_stack(&mut self, stack: u64, stacks: &Stacks, emitter: &mut Emitter) -> u64 {
+        let place = KnownLaunch::new(Origin { stack, module: None }, Phase::Unknown);
+        self.send(&place, Name::default(), false, stacks, emitter)
+    }
+
     /// The call site of a launch, and what a window of observation could still tell of it.
     #[inline]
     pub(super) fn site_of(

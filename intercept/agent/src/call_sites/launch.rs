@@ -69,6 +69,8 @@ pub(crate) struct ThreadSites {
     has_run_backward: bool,
     /// Until the thread has opened the range of a compiled function, its ranges need not be looked at.
     pub(crate) has_run_xla: bool,
+    /// Whether gputap has been told how to read the thread's stack.
+    pub(crate) is_described: bool,
 }
 
 /// Where the calling thread is.
@@ -144,7 +146,7 @@ fn fingerprint(python: &Interpreter, pytorch: &PyTorch, operand_elements: Option
 impl Thread {
     /// The interpreter, if this thread's frames can be read now.
     #[inline]
-    fn readable_python(&mut self) -> Option<&'static Interpreter> {
+    pub(super) fn readable_python(&mut self) -> Option<&'static Interpreter> {
         let call_sites = &self.session.call_sites;
         let is_safe = !call_sites.is_shutting_down.load(Relaxed) || self.tid == self.session.pid;
         call_sites.python(&mut self.emitter).filter(|_| is_safe)
@@ -196,6 +198,9 @@ impl Thread {
         let xla_key = if self.sites.has_run_xla { xla::operation_key(&self.ranges) } else { 0 };
         if position.stack.id == 0 && position.sequence.is_none() && xla_key == 0 {
             return 0;
+        }
+        if !self.sites.is_described && position.stack.id != 0 {
+            self.describe_python_thread();
         }
         if position.stack.role == Role::BackwardCall && position.sequence.is_none() {
             shared.backward_call = position.own;

@@ -6,6 +6,7 @@
 
 mod autograd;
 mod frames;
+mod host;
 mod known;
 mod launch;
 mod launches;

@@ -68,13 +68,16 @@ unsafe fn enter(thread: &mut Thread, tracer: &Tracer, domain: u32, id: u32, data
     }
     let (function, correlation) = (function_key(domain, id), widen_correlation(data.correlation));
     // SAFETY: the caller's promise.
-    let Function { role, launches_kernel, .. } = unsafe { tracer.functions.get(domain, id, data) };
+    let Function { role, launches_kernel, may_block, .. } = unsafe { tracer.functions.get(domain, id, data) };
+    let may_block = may_block && thread.session.records_host();
     let is_outermost = thread.calls.entries().iter().all(|outer| outer.correlation != correlation);
     // CUPTI names the same string in every launch of a kernel.
     let identity = if launches_kernel { data.symbol as u64 } else { function };
-    let work = (role == Role::Launch && is_outermost).then_some(Work { identity, is_kernel: launches_kernel });
+    let has_site = (role == Role::Launch || may_block) && is_outermost;
+    let work = has_site.then_some(Work { identity, is_kernel: launches_kernel });
     let call_site = work.map_or(0, |work| thread.call_site(work));
     let mut call = OpenCall { function, call_site, ..thread.begin_call(correlation) };
+    call.flags.set(CallFlags::MAY_BLOCK, may_block);
     if thread.session.settings.sample_every_ms > 0 {
         call.flags |= if tracer.sample.includes(call.step) { CallFlags::SAMPLED } else { CallFlags::UNSAMPLED };
     }
@@ -113,7 +116,9 @@ unsafe fn exit(thread: &mut Thread, tracer: &Tracer, domain: u32, id: u32, data:
     }
     if role != Role::Launch && !thread.session.settings.api {
         // A forced flush delivers a running kernel for good, so only this tells the watchdog that the kernel has ended.
-        if role != Role::Synchronize || !thread.session.control().has_ever_requested_flush() || !has_succeeded() {
+        let is_wanted =
+            call.flags.contains(CallFlags::MAY_BLOCK) || thread.session.control().has_ever_requested_flush();
+        if role != Role::Synchronize || !is_wanted || !has_succeeded() {
             return;
         }
         call.flags |= CallFlags::NO_ROW;

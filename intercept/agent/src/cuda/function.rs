@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use super::abi::{CallbackData, DRIVER_API};
 use crate::name::Name;
+use crate::open_calls::may_block;
 
 /// Functions with higher callback ids still work, but are looked at anew in each call.
 const CACHED_IDS: usize = 1024;
@@ -47,6 +48,7 @@ pub(super) struct Function {
     pub(super) role: Role,
     /// Whether it launches one kernel, and not a copy or a graph.
     pub(super) launches_kernel: bool,
+    pub(super) may_block: bool,
 }
 
 /// The functions that have been called so far, by domain and callback id. Each name is hashed once.
@@ -65,7 +67,7 @@ impl Functions {
             // SAFETY: the name is a static string.
             let name = unsafe { Name::from_c(call.function) };
             let launches_kernel = name.bytes.starts_with(b"cuLaunch") || name.bytes.starts_with(b"cudaLaunch");
-            Function { name, role: Role::of(name.bytes), launches_kernel }
+            Function { name, role: Role::of(name.bytes), launches_kernel, may_block: may_block(name.bytes) }
         };
         match self.0.get(id as usize) {
             Some(by_domain) => *by_domain[usize::from(domain == DRIVER_API)].get_or_init(describe),

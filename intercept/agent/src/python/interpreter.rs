@@ -34,6 +34,8 @@ const LOADER: &CStr = source!("loader.py");
 /// The modules of the package `_gputap`. Each comes after those that it imports.
 const MODULES: &[(&CStr, &CStr)] = &[
     (c"hooks", source!("_gputap/hooks.py")),
+    (c"activities", source!("_gputap/activities.py")),
+    (c"allocator", source!("_gputap/allocator.py")),
     (c"optimizers", source!("_gputap/optimizers.py")),
     (c"updates", source!("_gputap/updates.py")),
     (c"training", source!("_gputap/training.py")),

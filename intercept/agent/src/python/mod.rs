@@ -78,6 +78,8 @@ pub(crate) struct Python {
     autograd_nodes: AtomicFn<AutogradNodes>,
     /// What that function returned when the wait for a forward pass began.
     nodes_before_forward: AtomicU64,
+    /// Whether the package has found an allocator to read.
+    has_allocator: AtomicBool,
     xla: XlaSteps,
 }
 
@@ -89,6 +91,7 @@ impl Python {
             is_wait_pending: AtomicBool::new(false),
             autograd_nodes: AtomicFn::none(),
             nodes_before_forward: AtomicU64::new(0),
+            has_allocator: AtomicBool::new(false),
             xla: XlaSteps::default(),
         }
     }
@@ -132,7 +135,11 @@ impl Python {
         }
     }
 
-    fn poll_after_next_launch(&self) {
+    pub(crate) fn has_allocator(&self) -> bool {
+        self.has_allocator.load(Relaxed)
+    }
+
+    pub(crate) fn poll_after_next_launch(&self) {
         self.tasks.fetch_or(POLL, Relaxed);
     }
 

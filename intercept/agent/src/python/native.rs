@@ -1,6 +1,6 @@
 //! The module `_gputap.native`: what the package in the job's interpreter can ask of the interceptor.
 //!
-//! `_gputap/native.pyi` declares the same functions. Each takes a text and a number at most, and returns a number.
+//! `_gputap/native.pyi` declares the same functions. Each takes a text and a number, or only numbers, and returns a number.
 //! While nothing is being recorded, each does nothing and returns 0.
 
 use std::ffi::{CStr, c_char, c_longlong};
@@ -12,10 +12,13 @@ use gputap_ring::record::StepRule;
 
 use super::abi::{MethodDef, Object, TAKES_A_TUPLE};
 use super::steps;
+use crate::guard::guard;
 use crate::thread::{self, Thread};
 
 struct Arguments<'a> {
+    /// The first of `numbers`.
     number: i64,
+    numbers: [i64; 6],
     text: &'a [u8],
 }
 
@@ -27,7 +30,12 @@ macro_rules! functions {
                 unsafe { call(arguments, $body) }
             }
             MethodDef { name: $name.as_ptr(), function, flags: TAKES_A_TUPLE, documentation: null() }
-        },)*];
+        },)* MethodDef {
+            name: c"on_collection".as_ptr(),
+            function: on_collection,
+            flags: TAKES_A_TUPLE,
+            documentation: null(),
+        }];
     };
 }
 
@@ -54,6 +62,15 @@ functions! {
     c"take_request_for_names" => |thread, _| i64::from(thread.session.call_sites.take_request_for_names()),
     c"name_module" => |thread, it| thread.session.call_sites.name_module(it.number as usize, it.text),
     c"forget_module" => |thread, it| thread.session.call_sites.name_module(it.number as usize, b""),
+    c"wants_host_samples" => |thread, _| i64::from(thread.session.settings.host_samples),
+    c"switch_host_samples" => |thread, on| thread.switch_host_samples(on.number != 0),
+    c"sample_this_thread" => |thread, _| thread.describe_python_thread(),
+    c"begin_activity" => |thread, activity| thread.begin_activity(activity.number as u64),
+    c"end_activity" => |thread, activity| thread.end_activity(activity.number as u64),
+    c"follow_allocator" => |thread, _| thread.session.python.has_allocator.store(true, Relaxed),
+    c"allocator_falls_due" => |thread, _| i64::from(thread.session.allocator_falls_due(thread.step())),
+    c"take_request_for_allocator" => |thread, _| i64::from(thread.session.take_request_for_allocator()),
+    c"write_allocator_state" => |thread, state| thread.write_allocator_state(state.numbers),
     c"interpreter_shuts_down" => |thread, _| thread.session.call_sites.interpreter_shuts_down(),
 }
 
@@ -78,25 +95,47 @@ impl Answer for i64 {
 /// The caller has the interpreter's lock, and `arguments` is a tuple.
 unsafe fn call<A: Answer>(arguments: Object, body: impl FnOnce(&mut Thread, Arguments<'_>) -> A) -> Object {
     let Some(api) = super::api() else { return null_mut() };
-    let mut number: c_longlong = 0;
+    let mut numbers: [c_longlong; 6] = [0; _];
+    let [a, b, c, d, e, f] = numbers.each_mut().map(std::ptr::from_mut);
     let mut text: *const c_char = c"".as_ptr();
     // The callback of a weak reference gets that reference too.
     let mut unused: Object = null_mut();
     // SAFETY: each format fits its places, and the text lives as long as the tuple.
     let text = unsafe {
-        if (api.parse_arguments)(arguments, c"|LO".as_ptr(), &raw mut number, &raw mut unused) == 0 {
+        if (api.parse_arguments)(arguments, c"|LLLLLL".as_ptr(), a, b, c, d, e, f) == 0 {
             (api.clear_error)();
-            if (api.parse_arguments)(arguments, c"s|L".as_ptr(), &raw mut text, &raw mut number) == 0 {
-                return null_mut();
+            if (api.parse_arguments)(arguments, c"s|L".as_ptr(), &raw mut text, a) == 0 {
+                (api.clear_error)();
+                if (api.parse_arguments)(arguments, c"LO".as_ptr(), a, &raw mut unused) == 0 {
+                    return null_mut();
+                }
             }
         }
         CStr::from_ptr(text).to_bytes()
     };
     // A forked worker inherits the hooks, which are no reason for it to connect.
-    let answer = crate::session::existing()
-        .and_then(|_| thread::with(None, |thread| body(thread, Arguments { number, text }).number()));
+    let answer = crate::session::existing().and_then(|_| {
+        thread::with(None, |thread| body(thread, Arguments { number: numbers[0], numbers, text }).number())
+    });
     // SAFETY: the caller's promise.
     unsafe { (api.new_integer)(answer.unwrap_or(0)) }
+}
+
+/// An entry of `gc.callbacks`. It runs no Python, so a signal's exception cannot get lost in it.
+unsafe extern "C" fn on_collection(_: Object, arguments: Object) -> Object {
+    let Some(api) = super::api() else { return null_mut() };
+    let (mut phase, mut details): (*const c_char, Object) = (null(), null_mut());
+    // SAFETY: CPython calls this with its lock held, and with a tuple. The format fits its places.
+    unsafe {
+        if (api.parse_arguments)(arguments, c"sO".as_ptr(), &raw mut phase, &raw mut details) == 0 {
+            return null_mut();
+        }
+        let begins = CStr::from_ptr(phase) == c"start";
+        if let Some(session) = crate::session::existing().filter(|session| !session.control().is_closed()) {
+            guard(|| if begins { session.collection_begins() } else { session.collection_ends() });
+        }
+        (api.new_integer)(0)
+    }
 }
 
 fn notice(thread: &mut Thread, message: Arguments<'_>) {

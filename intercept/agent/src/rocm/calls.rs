@@ -15,7 +15,7 @@ use super::tool::{self, FollowedApi, Tool};
 use crate::call_sites::Work;
 use crate::guard::guard;
 use crate::name::Name;
-use crate::open_calls::OpenCall;
+use crate::open_calls::{OpenCall, may_block};
 use crate::thread::{self, Thread};
 
 fn gives_work(function: &[u8]) -> bool {
@@ -38,8 +38,10 @@ pub(super) fn configure(tool: &mut Tool) -> Result<(), String> {
         let functions = tool.sdk.operations(kind);
         let mut operations = Vec::new();
         if kind == HIP && !settings.api {
-            let launches = (0..).zip(&functions).filter(|(_, name)| gives_work(name.bytes));
-            operations.extend(launches.map(|(operation, _): (u32, _)| operation));
+            let is_wanted =
+                |name: &Name<'_>| gives_work(name.bytes) || (settings.host_samples && may_block(name.bytes));
+            let wanted = (0..).zip(&functions).filter(|(_, name)| is_wanted(name));
+            operations.extend(wanted.map(|(operation, _): (u32, _)| operation));
         }
         tool.follow(kind, &operations, on_call)?;
         tool.apis.push(FollowedApi { kind, api, functions });
@@ -101,8 +103,11 @@ unsafe fn enter(thread: &mut Thread, event: &Event, name: Name<'_>) {
     let is_outermost = thread.calls.entries().iter().all(|outer| outer.enqueued.is_none());
     // SAFETY: the caller's promise.
     let work = (event.kind == HIP && is_outermost).then(|| unsafe { work_of(name, event) }).flatten();
+    let may_block = event.kind == HIP && is_outermost && may_block(name.bytes) && thread.session.records_host();
+    let work = work.or(may_block.then_some(Work { identity: name.id, is_kernel: false }));
     let call_site = work.map_or(0, |work| thread.call_site(work));
     let mut call = OpenCall { call_site, ..thread.begin_call(event.correlation) };
+    call.flags.set(CallFlags::MAY_BLOCK, may_block);
     call.enqueued = (event.kind == HIP).then_some(0);
     thread.calls.push(call);
 }
@@ -127,6 +132,9 @@ unsafe fn exit(thread: &mut Thread, tool: &Tool, event: &Event, name: Name<'_>, 
         call.flags |= thread.collectives.launch_flags(name.bytes);
     }
     call.flags.set(CallFlags::MANY, enqueued > 1);
+    if event.kind == HIP && enqueued == 0 && !tool.settings.api && !gives_work(name.bytes) {
+        call.flags |= CallFlags::NO_ROW;
+    }
     thread.write_call(&call, name, api);
 }
 

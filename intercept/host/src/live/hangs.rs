@@ -8,7 +8,8 @@ use gputap_tables::{Hang, describe_hang, printable, unix_now_ns};
 use rustix::process::Pid;
 
 use super::decode::{DecodeState, Decoder, Names};
-use super::life::End;
+use super::life::{End, stat_field};
+use super::stacks::Stacks;
 use super::watchdog::{Action, Exit, Limits, Whereabouts};
 
 /// A row of `hangs` lists at most this many open ranges.
@@ -48,9 +49,7 @@ pub(super) struct Watch {
 
 /// The user and system time of all of a process's threads, which proc(5) has as the 14th and 15th field.
 fn processor_time(pid: Pid) -> Option<Duration> {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
-    let fields = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
-    let ticks = fields.map(|field| field.parse::<u64>().ok()).sum::<Option<u64>>()?;
+    let ticks = stat_field(pid, 14)? + stat_field(pid, 15)?;
     Some(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
 }
 
@@ -75,7 +74,7 @@ impl Watch {
     pub(super) fn check(
         &mut self,
         decoder: &mut Decoder,
-        segment: &Segment,
+        (segment, stacks): (&Segment, Option<&Stacks>),
         Signs { limits, has_flushed, a_rank_is_busy }: Signs,
         state: &mut DecodeState,
         output: &mut SourceOutput,
@@ -96,6 +95,7 @@ impl Watch {
             Some(Action::BeginSilence) => {
                 let mut whereabouts = whereabouts(decoder, segment, has_flushed, &mut state.names);
                 whereabouts.may_be_waiting |= limits.idle_is_hang;
+                whereabouts.stack = stacks.and_then(|stacks| stacks.of_all_threads(decoder.last_launcher));
                 let has_peers = decoder.has_peers || whereabouts.collective.is_some();
                 let hang = decoder.watchdog.begin_silence(now_ns, whereabouts);
                 self.told = match hang.state.as_str() {

@@ -3,13 +3,14 @@
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gputap_ring::Hello;
 use gputap_tables::{Origin, Process, text, unix_now_ns};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::socket::descriptor_share;
 
@@ -22,6 +23,12 @@ pub(super) enum End {
     Exec,
     /// It outlives the run.
     Running,
+}
+
+/// A number in a process's `stat`, by the place that proc(5) gives it.
+pub(super) fn stat_field(pid: Pid, place: usize) -> Option<u64> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(')')?.1.split_whitespace().nth(place - 3)?.parse().ok()
 }
 
 pub(crate) struct Life {
@@ -42,6 +49,17 @@ impl Life {
 
     pub(super) fn origin(&self, own: &Origin) -> Origin {
         Origin { pid: self.pid.as_raw_pid().into(), rank: self.hello.rank.unwrap_or(0), ..own.clone() }
+    }
+
+    pub(super) fn connected_ns(&self) -> i64 {
+        self.connected.0
+    }
+
+    /// When the process was forked.
+    pub(super) fn born_ns(&self) -> Option<i64> {
+        let after_boot = stat_field(self.pid, 22)? as f64 / rustix::param::clock_ticks_per_second() as f64;
+        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+        Some(unix_now_ns() - (1e9 * (uptime.as_secs_f64() - after_boot)) as i64)
     }
 
     pub(crate) fn is_over(&self) -> bool {

@@ -1,5 +1,5 @@
 //! The live source: one thread that reads the rings of all the job's processes. Whatever can block has a thread of its
-//! own: attachments, control requests, the GPUs' readings and Arm NN.
+//! own: attachments, control requests, the GPUs' readings, the samples of stacks and Arm NN.
 
 mod armnn;
 mod attachments;
@@ -15,6 +15,7 @@ mod requests;
 mod settings;
 mod shutdown;
 mod socket;
+mod stacks;
 mod warnings;
 mod watchdog;
 
@@ -49,6 +50,7 @@ pub use requests::Status;
 use shutdown::GRACE;
 pub use shutdown::{CaptureTotals, Shutdown};
 use socket::{Connection, NewProcess, Socket};
+use stacks::Sampler;
 use warnings::Warnings;
 use watchdog::Limits;
 
@@ -107,6 +109,8 @@ pub struct Live {
     requests: Requests,
     attachments: Attachments,
     readings: Option<Readings>,
+    sampler: Sampler,
+    began_ns: i64,
     armnn: Option<ArmNn>,
     health: Health,
     dumps: DumpSignal,
@@ -150,6 +154,8 @@ impl Live {
             requests: Requests::listen(run, links.status, links.dumps.clone())?,
             attachments: Attachments::start(capture, run.origin(), links.code_objects)?,
             readings: capture.device_readings.then(|| Readings::start(capture.read_every.0)).transpose()?,
+            sampler: Sampler::default(),
+            began_ns: unix_now_ns(),
             health: Health::new(capture.health_every.0, links.queue_bytes, links.spool_bytes),
             dumps: links.dumps,
             processes: Vec::new(),
@@ -244,6 +250,10 @@ impl Live {
         let decoder =
             Decoder::new(origin, self.totals.processes, &self.settings, self.keeps_calls, &self.launch_budget);
         let mut process = Process::new(life, segment, decoder);
+        // Until a process has ended, all that has run since the command began is start-up, such as a launcher.
+        let is_of_first_start = self.totals.processes == self.processes.len() as u64 + 1;
+        let born_ns = process.life.born_ns().unwrap_or(i64::MAX).min(process.life.connected_ns()).max(self.began_ns);
+        process.began_ns = (!self.settings.attached).then_some(if is_of_first_start { self.began_ns } else { born_ns });
         if self.settings.att {
             // Thread traces do not wait in the ring.
             process.settle_rank(&mut self.ranks, output);
@@ -311,6 +321,7 @@ impl Live {
         // The ranks that wait go on only a while after the busy one does.
         let a_rank_is_busy = self.a_rank_was_busy.is_some_and(|when| when.elapsed() < self.limits.hang_after);
         for process in &mut self.processes {
+            process.follow_python_threads(&mut self.sampler, &mut self.warnings);
             if process.rank_wait.as_mut().is_some_and(|wait| !wait.is_over(&process.segment)) {
                 continue;
             }

@@ -6,17 +6,20 @@ use std::time::{Duration, Instant};
 use gputap_core::correlate::Counts;
 use gputap_core::{LossCause, SourceOutput};
 use gputap_ring::{Reader, Segment, Settings};
-use gputap_tables::{Marker, Origin, text, unix_now_ns};
+use gputap_tables::{Marker, Origin, Phase, text, unix_now_ns};
 
 use super::decode::{DecodeState, Decoder};
 use super::hangs::{Signs, Watch};
 use super::life::{End, Life};
 use super::ranks::{Claim, RankWait, Ranks};
+use super::stacks::{Sampler, Stacks, python_threads};
 use super::warnings::Warnings;
 use super::watchdog::Limits;
 
 /// A longer time between two reads means that gputap was held up, and does not count as waiting for a launch.
 const LONGEST_SWEEP: Duration = Duration::from_millis(50);
+const NO_STACKS: &str = "plain Python is not sampled and hangs have no stacks, since gputap cannot read the job's memory \
+    (see kernel.yama.ptrace_scope). All else is recorded";
 
 pub(super) struct Process {
     pub(super) life: Life,
@@ -26,6 +29,10 @@ pub(super) struct Process {
     pub(super) rank_wait: Option<RankWait>,
     /// The marks of pauses from outside that came in that time.
     early_marks: Vec<Marker>,
+    /// When its start-up began, unless gputap has attached to it.
+    pub(super) began_ns: Option<i64>,
+    stacks: Option<Stacks>,
+    python_threads: Vec<(u32, u64)>,
     watch: Watch,
     reader: Reader,
     last_read: Instant,
@@ -39,6 +46,9 @@ impl Process {
             decoder,
             rank_wait: Some(RankWait::new()),
             early_marks: Vec::new(),
+            began_ns: None,
+            stacks: None,
+            python_threads: Vec::new(),
             watch: Watch::default(),
             reader: Reader::default(),
             last_read: Instant::now(),
@@ -71,6 +81,11 @@ impl Process {
             for mark in self.early_marks.drain(..) {
                 output.push(&self.decoder.origin, &mark);
             }
+            if let Some(start_ns) = self.began_ns {
+                let duration_ns = (self.life.connected_ns() - start_ns).max(0);
+                output
+                    .push(self.origin(), &Phase { name: text!("startup"), start_ns, duration_ns, ..Phase::default() });
+            }
         }
     }
 
@@ -86,7 +101,29 @@ impl Process {
         let elapsed = std::mem::replace(&mut self.last_read, Instant::now()).elapsed();
         self.decoder.correlator.tick(elapsed.min(LONGEST_SWEEP), output);
         self.decoder.notices.drain(..).for_each(|notice| warnings.once(notice));
+        self.decoder.write_open_activities(false, state, output);
+        if let Some(sampled) = self.stacks.as_ref().map(Stacks::take) {
+            sampled.sites.iter().for_each(|site| output.push(self.origin(), site));
+            self.decoder.write_host_samples(sampled.samples, state, output);
+        }
         words
+    }
+
+    /// Has the threads sampled that now ask for it.
+    pub(super) fn follow_python_threads(&mut self, sampler: &mut Sampler, warnings: &mut Warnings) {
+        let threads = python_threads(&self.segment);
+        if threads == self.python_threads {
+            return;
+        }
+        if self.stacks.is_none() {
+            match sampler.add(self.life.pid, self.segment.control().frame_layout()) {
+                Ok(stacks) => self.stacks = Some(stacks),
+                Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) || self.life.is_over() => {}
+                Err(cause) => warnings.once(format!("{NO_STACKS}: {cause}").into()),
+            }
+        }
+        self.stacks.iter().for_each(|stacks| stacks.follow(threads.clone()));
+        self.python_threads = threads;
     }
 
     /// Whether the process has given its GPU nothing to do for a while, and works on the CPU.
@@ -96,7 +133,7 @@ impl Process {
 
     /// Runs the watchdog, and says whether a hang has just begun.
     pub(super) fn watch(&mut self, signs: Signs, state: &mut DecodeState, output: &mut SourceOutput) -> bool {
-        self.watch.check(&mut self.decoder, &self.segment, signs, state, output)
+        self.watch.check(&mut self.decoder, (&self.segment, self.stacks.as_ref()), signs, state, output)
     }
 
     /// Writes all that is left of the process, and then its own row.

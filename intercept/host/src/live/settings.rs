@@ -32,6 +32,7 @@ pub(super) fn of(capture: &Capture, run: &Run, attached: bool) -> Settings {
         framework_steps: capture.step_kernel.0.as_str() == Capture::default().step_kernel.0.as_str(),
         call_sites: capture.call_sites,
         native_call_sites: capture.native_call_sites,
+        host_samples: capture.host_samples,
         attached,
         counters: capture.pmc.iter().map(|name| name.0.as_str()).collect::<Vec<_>>().join(" "),
         kernel_include: capture.kernel_include.0.clone(),

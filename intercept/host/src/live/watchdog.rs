@@ -59,6 +59,7 @@ pub(super) struct Whereabouts {
     pub(super) collective: Option<Collective>,
     pub(super) is_in_collective: bool,
     pub(super) open_ranges: Vec<Text>,
+    pub(super) stack: Option<Text>,
     /// Whether there is a sign, beside a stuck kernel or a collective, that it waits for the GPU.
     pub(super) may_be_waiting: bool,
 }
@@ -192,7 +193,7 @@ impl Watchdog {
 
     /// The row that begins a silence.
     pub(super) fn begin_silence(&mut self, now_ns: i64, whereabouts: Whereabouts) -> Hang {
-        let Whereabouts { collective, is_in_collective, open_ranges, may_be_waiting } = whereabouts;
+        let Whereabouts { collective, is_in_collective, open_ranges, stack, may_be_waiting } = whereabouts;
         let start_ns = self.progress_ns.unwrap_or(0);
         let stuck = self.stuck.take();
         self.host_active_ns = None;
@@ -208,6 +209,7 @@ impl Watchdog {
             peer: collective.as_ref().and_then(|it| it.peer),
             collective: collective.map(|it| it.name),
             open_ranges: (!open_ranges.is_empty()).then(|| open_ranges.join("\n").into()),
+            stack,
         };
         self.state = State::Silent(Box::new(hang.clone()));
         hang

@@ -29,6 +29,9 @@ codes! {
     /// A kind of memory.
     Memory { Unknown, Pageable, Pinned, Device, Managed, Scratch, }
 
+    /// What a [`super::HostActivity`] is. `_gputap/activities.py` has the same numbers.
+    Activity { DataLoading, Compile, Checkpoint, Evaluation, GarbageCollection, }
+
     /// The part of a training step that a launch belongs to.
     Phase { Unknown, Forward, Backward, Optimizer, }
 }

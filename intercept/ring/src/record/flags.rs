@@ -50,6 +50,8 @@ bitflags! {
         const SAMPLED = 1 << 5;
         /// The call lies between two samples, so its work may or may not be delivered.
         const UNSAMPLED = 1 << 6;
+        /// The call can wait for the GPU.
+        const MAY_BLOCK = 1 << 7;
     }
 }
 

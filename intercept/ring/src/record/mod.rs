@@ -14,7 +14,7 @@ mod flags;
 
 use bytemuck::{Pod, Zeroable};
 
-pub use codes::{Api, Direction, Memory, Phase, StepRule};
+pub use codes::{Activity, Api, Direction, Memory, Phase, StepRule};
 pub use flags::{CallFlags, CollectiveFlags, RangeFlags};
 
 /// The longest name that is kept whole. A longer one is cut here.
@@ -205,6 +205,16 @@ records! {
         /// This process's rank in the communicator.
         member: u32,
         size: u32, step: u32, flags: CollectiveFlags,
+    }
+
+    /// A thread does something other than launching work. `start` and `end` are ticks, and `activity` is an [`Activity`].
+    /// What can last long has two records, of which the first has no `end` and the second no `start`.
+    HostActivity { start: u64, end: u64, call_site: u64, activity: u64, }
+
+    /// The state of the framework's allocator, in bytes, at the tick `time`. `requested` is what it failed to allocate, or 0.
+    AllocatorState {
+        time: u64, allocated: u64, reserved: u64, peak: u64, limit: u64, requested: u64, call_site: u64,
+        device: u32, step: u32,
     }
 
     /// A message for the user. `text` is a name. If `lost` is not 0, the text says why that many things are missing.

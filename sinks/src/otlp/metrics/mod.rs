@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use gputap_core::Receipt;
-use gputap_tables::{Batch, Histogram, Kernel, KernelStat, Loss, Origin, Table, Text, unix_now_ns};
+use gputap_tables::{Batch, Histogram, Kernel, KernelStat, Loss, Origin, Phase, Table, Text, unix_now_ns};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::metrics::v1::{ResourceMetrics, ScopeMetrics};
 use prost::Message;
@@ -100,6 +100,19 @@ impl Metrics {
             }
             Table::Metrics => {
                 batch.rows().filter_map(|(origin, row)| self.rank(origin)?.add_reading(row).then_some(())).count()
+            }
+            Table::Memory => {
+                batch.rows().filter_map(|(origin, row)| self.rank(origin).map(|rank| rank.add_memory(row))).count()
+            }
+            Table::Findings => {
+                batch.rows().filter_map(|(origin, row)| self.rank(origin).map(|rank| rank.add_finding(&row))).count()
+            }
+            Table::Phases => {
+                let starts = batch.rows::<Phase>().filter(|(_, phase)| phase.name == "startup");
+                starts.for_each(|(it, _)| {
+                    self.ranks.get_mut(&(it.job, it.rank)).into_iter().for_each(Rank::end_findings)
+                });
+                0
             }
             Table::Losses => batch.rows().filter_map(|(origin, loss)| self.add_loss(origin, &loss)).count(),
             _ => 0,

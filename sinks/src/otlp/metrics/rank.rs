@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use gputap_tables::{Histogram, Origin, Step, Table, Text};
+use gputap_core::findings::LIVE_FINDINGS;
+use gputap_tables::{Finding, Histogram, MemoryReading, Origin, Step, Table, Text};
 use opentelemetry_proto::tonic::metrics::v1::Metric;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value::{AsDouble, AsInt};
 
@@ -13,14 +14,17 @@ use crate::otlp::resource::text;
 /// Over a whole run, and not only at one time.
 const MAX_SERIES: usize = 100;
 const PLACES: [&str; 5] = ["job", "ring", "stage", "sink", "other"];
-/// Those of steps and of losses.
-const FIXED_SERIES: usize = 3 + PLACES.len();
+/// Those of steps, of losses, of findings and of the allocator.
+const FIXED_SERIES: usize = 3 + PLACES.len() + LIVE_FINDINGS.len() + 2;
 
 const KERNEL_DURATION: About = ("gputap.kernel.duration", "s", "How long kernels ran on the GPU");
 const STEP_DURATION: About = ("gputap.step.duration", "s", "The wall time of training steps");
 const BUSY_TIME: About = ("gputap.gpu.busy.time", "s", "How long the steps' kernels and copies kept a GPU busy");
 const BUSY_SHARE: About = ("gputap.gpu.busy", "1", "That time over the wall time, in the latest steps");
 const LOSSES: About = ("gputap.losses", "{record}", "Records that gputap lost");
+const FINDINGS: About = ("gputap.finding", "1", "The share of the time that a finding costs; 1 for one about memory");
+const ALLOCATED: About = ("gputap.allocator.allocated", "By", "What tensors took at the end of the last step");
+const RESERVED: About = ("gputap.allocator.reserved", "By", "What the framework's allocator has from the driver");
 /// By their names in the `metrics` table.
 const READINGS: [(&str, Kind, About); 12] = [
     ("gpu_utilization_ratio", Kind::Gauge, ("hw.gpu.utilization", "1", "The share of time in which a kernel ran")),
@@ -57,6 +61,9 @@ pub(super) struct Rank {
     /// By the place in `READINGS` and the GPU, which for gputap's own is empty: the time and the value.
     readings: BTreeMap<(usize, Text), (i64, f64)>,
     losses: [i64; PLACES.len()],
+    /// By the place in `LIVE_FINDINGS`. One that has ended has 0.
+    findings: [Option<f64>; LIVE_FINDINGS.len()],
+    allocator: Option<MemoryReading>,
 }
 
 impl Rank {
@@ -73,6 +80,8 @@ impl Rank {
             exported,
             readings,
             losses,
+            findings: [None; _],
+            allocator: None,
         }
     }
 
@@ -98,6 +107,21 @@ impl Rank {
         true
     }
 
+    pub(super) fn add_finding(&mut self, finding: &Finding) {
+        if let Some(index) = LIVE_FINDINGS.iter().position(|id| finding.finding == *id) {
+            self.findings[index] = Some(if finding.is_active { finding.share.unwrap_or(1.0) } else { 0.0 });
+        }
+    }
+
+    /// What was found in a process says nothing of the one that takes its rank after a restart.
+    pub(super) fn end_findings(&mut self) {
+        self.findings.iter_mut().flatten().for_each(|share| *share = 0.0);
+    }
+
+    pub(super) fn add_memory(&mut self, reading: MemoryReading) {
+        self.allocator = Some(reading);
+    }
+
     pub(super) fn add_loss(&mut self, place: &str, count: i64) {
         let total = &mut self.losses[PLACES.iter().position(|known| *known == place).unwrap_or(PLACES.len() - 1)];
         *total = total.saturating_add(count);
@@ -118,7 +142,15 @@ impl Rank {
             .zip(self.losses)
             .map(|(place, count)| covered.number(vec![text("gputap.loss.place", place)], AsInt(count)));
         let plain = |value| covered.number(Vec::new(), AsDouble(value));
+        let findings = LIVE_FINDINGS
+            .iter()
+            .zip(self.findings)
+            .filter_map(|(id, share)| Some(covered.number(vec![text("gputap.finding.id", id)], AsDouble(share?))));
+        let allocator = self.allocator.as_ref();
         let own = [
+            numbers(FINDINGS, Kind::Gauge, findings),
+            numbers(ALLOCATED, Kind::UpDownCounter, allocator.map(|it| plain(it.allocated_bytes as f64))),
+            numbers(RESERVED, Kind::UpDownCounter, allocator.map(|it| plain(it.reserved_bytes as f64))),
             histograms(KERNEL_DURATION, kernels),
             histograms(STEP_DURATION, has_steps.then(|| covered.histogram(Vec::new(), &self.steps))),
             numbers(BUSY_TIME, Kind::Counter, has_steps.then(|| plain(self.busy_ns as f64 / 1e9))),

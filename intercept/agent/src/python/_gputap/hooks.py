@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import _thread
 import functools
+import os
 import sys
 import types
 from typing import Any, Callable
@@ -22,6 +24,10 @@ def _never() -> bool:
 # PyTorch's own functions take their place once the job has imported it.
 is_compiling: Callable[[], bool] = _never
 _set_eval_frame: Callable[[Any], Any] | None = None
+
+
+def is_main_thread() -> bool:
+    return _thread.get_native_id() == os.getpid()
 
 
 def guarded(callback: Callback, *args: Any, **kwargs: Any) -> None:

@@ -6,7 +6,7 @@ import atexit
 import types
 from typing import Any
 
-from . import call_sites, generation, hooks, native, pytorch, ranks, training, xla
+from . import activities, allocator, call_sites, generation, hooks, native, pytorch, ranks, training, xla
 
 OLDEST_PYTORCH = 2
 
@@ -22,10 +22,15 @@ def _start(codes: list[types.CodeType]) -> None:
     global _is_installed
     training.loop.restart()
     call_sites.restart()
+    activities.restart()
+    allocator.restart()
     if not _is_installed:
         _is_installed = True
         hooks.on_import("torch", lambda torch: _install_in_pytorch(torch, codes))
         hooks.on_import("torch", call_sites.install)
+        if native.wants_host_samples():
+            activities.install()
+            hooks.on_import("torch", allocator.install)
         xla.install()
         ranks.install()
         atexit.register(hooks.guarded, _job_ends)

@@ -9,7 +9,8 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from . import native
+from . import allocator, native
+from .activities import EVALUATION
 from .optimizers import Optimizers, parameter_ids
 from .updates import Watch, parameters_behind
 
@@ -78,6 +79,7 @@ class Loop:
         self._watch = None
         self.optimizers.end_iteration(last_optimizer)
         if self.capture is None:
+            allocator.step_ends()
             native.end_step(time)
         else:
             self.capture.steps += 1
@@ -113,6 +115,7 @@ class Loop:
             # The job trains it in evaluation mode.
             self._is_validated[id(self._evaluated_model())] = False
             self._evaluated_model = None
+            native.end_activity(EVALUATION)
         native.begin_step()
 
     def backward_begins(self) -> None:
@@ -196,6 +199,7 @@ class Loop:
         if not self._has_new_gradients():
             self._evaluated_model = weakref.ref(module)
             native.suspend_step()
+            native.begin_activity(EVALUATION)
 
     def _is_the_trained_model(self, module: Any) -> bool:
         """Whether it has most of an optimizer's parameters. A frozen layer or a teacher does not."""
@@ -213,6 +217,7 @@ class Loop:
         if self._evaluated_model is None:
             return
         self._evaluated_model = None
+        native.end_activity(EVALUATION)
         if self._backwards > 0:
             native.begin_step()
         else:

@@ -1,5 +1,6 @@
 //! Decodes one process's records into rows. Launches and work on the GPU go to the correlator, and the rest goes on.
 
+mod activities;
 mod clock;
 mod gpus;
 mod names;
@@ -14,10 +15,13 @@ use gputap_core::steps::StepReporters;
 use gputap_core::{LossCause, RING_FULL, SourceOutput};
 use gputap_ring::record::{self, CallFlags, CollectiveFlags, Kind, RangeFlags, Record};
 use gputap_ring::{Item, Segment, Settings, Ticks};
-use gputap_tables::{ApiCall, Marker, Metric, Origin, Table, Text, Thread, printable, text, unix_now_ns};
+use gputap_tables::{
+    ApiCall, Cause, HostSample, Marker, Metric, Origin, Table, Text, Thread, has_blocked, printable, text, unix_now_ns,
+};
 
 use super::pauses::{ExternalPauses, OwnProfilerTime, PauseHistory};
 use super::watchdog::Watchdog;
+use activities::OpenActivities;
 use clock::Clock;
 use gpus::Gpus;
 pub(super) use gpus::Identity;
@@ -84,6 +88,9 @@ pub(super) struct Decoder {
     pub(super) has_peers: bool,
     /// The id of the name of the function that launched last.
     pub(super) last_launch_name: u64,
+    /// The thread that launched last.
+    pub(super) last_launcher: u32,
+    activities: OpenActivities,
     /// What the interceptor wants the user to be told.
     pub(super) notices: Vec<Text>,
     /// Launch calls are always recorded, for the correlator. This says whether calls become rows too.
@@ -118,6 +125,8 @@ impl Decoder {
             watchdog: Watchdog::default(),
             has_peers: false,
             last_launch_name: 0,
+            last_launcher: 0,
+            activities: OpenActivities::default(),
             notices: Vec::new(),
             keeps_calls,
             last_call: ((0, u16::MAX), ApiCall::default()),
@@ -141,6 +150,9 @@ impl Decoder {
 
     #[inline]
     pub(super) fn take(&mut self, item: Item<'_>, state: &mut DecodeState, output: &mut SourceOutput) {
+        if let Item::Dropped(Kind::HostActivity, _) | Item::Corrupt = item {
+            self.activities.forget();
+        }
         let (place, reason, kind, count) = match item {
             Item::Record { record, payload, tid } => return self.record(record, payload, tid, state, output),
             Item::Dropped(Kind::VendorDrop, count) => {
@@ -230,6 +242,11 @@ impl Decoder {
                 let row = rows::samples(samples, names);
                 output.push_unless(self.was_paused(samples.time as i64, state), &self.origin, &row);
             }
+            Record::HostActivity(activity) => self.activity(activity, tid, state, output),
+            Record::AllocatorState(it) => {
+                let row = rows::memory_reading(it, state.clock.unix_ns(it.time));
+                output.push_unless(self.was_paused(row.start_ns, state), &self.origin, &row);
+            }
             Record::Notice(notice) => {
                 let text = names.get(notice.text);
                 output.lost(
@@ -253,6 +270,35 @@ impl Decoder {
         state.note_end(end_ns);
         self.watchdog.host_was_active(end_ns);
         output.push_unless(state.is_paused(range.flags, row.start_ns), &self.origin, &row);
+    }
+
+    fn activity(&mut self, it: &record::HostActivity, tid: u32, state: &mut DecodeState, output: &mut SourceOutput) {
+        let start = if it.start == 0 { it.end } else { it.start };
+        let times = state.clock.span(start, start.max(it.end));
+        let row = rows::exact_sample(activities::cause_of(it.activity), times, tid, it.call_site);
+        let whole = match (it.start, it.end) {
+            (_, 0) => return self.activities.begin(row),
+            (0, _) => self.activities.end(&row),
+            _ => Some(row),
+        };
+        self.write_host_samples(whole, state, output);
+    }
+
+    /// Writes what is due of the activities that go on.
+    pub(super) fn write_open_activities(&mut self, all: bool, state: &DecodeState, output: &mut SourceOutput) {
+        let pieces = self.activities.pieces(unix_now_ns(), all);
+        self.write_host_samples(pieces, state, output);
+    }
+
+    pub(super) fn write_host_samples(
+        &self,
+        rows: impl IntoIterator<Item = HostSample>,
+        state: &DecodeState,
+        output: &mut SourceOutput,
+    ) {
+        for row in rows {
+            output.push_unless(self.was_paused(row.start_ns, state), &self.origin, &row);
+        }
     }
 
     fn follow_pause(&mut self, mark: RangeFlags, time_ns: i64, state: &mut DecodeState) {
@@ -280,6 +326,13 @@ impl Decoder {
         let has = |flag| call.flags.intersects(flag);
         let (start_ns, duration_ns) = state.clock.span(call.start, call.end);
         let is_paused = has(CallFlags::PAUSED) || state.external_pauses.paused_at(start_ns);
+        if has(CallFlags::MAY_BLOCK) && has_blocked(&state.names.get(call.name), duration_ns) {
+            let row = rows::exact_sample(Cause::Synchronize, (start_ns, duration_ns), tid, call.call_site);
+            output.push_unless(is_paused, &self.origin, &row);
+        }
+        if has(CallFlags::LAUNCH) {
+            self.last_launcher = tid;
+        }
         let (tid, step, call_site) = (Some(tid.into()), rows::step(call.step), rows::call_site_id(call.call_site));
         if self.watchdog.is_silent() {
             self.watchdog.host_was_active(start_ns + duration_ns);
@@ -378,6 +431,7 @@ impl Decoder {
 
     /// Writes what the process leaves open.
     pub(super) fn finish(&mut self, segment: &Segment, state: &mut DecodeState, output: &mut SourceOutput) {
+        self.write_open_activities(true, state, output);
         self.correlator.finish(output);
         for stack in segment.range_stacks() {
             let tid = stack.tid();

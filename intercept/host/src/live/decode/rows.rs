@@ -3,8 +3,8 @@
 use gputap_core::call_sites::{Product, add_product, locate};
 use gputap_ring::record::{self, Api, Direction, Kind, Memory, Phase, RangeFlags, StepRule};
 use gputap_tables::{
-    Allocation, CallSite, Collective, Communicator, Device, Kernel, Marker, PcSample, Step, Table, Text, Transfer,
-    operation_named, text, unix_now_ns,
+    Allocation, CallSite, Cause, Collective, Communicator, Device, HostSample, Kernel, Marker, MemoryReading, PcSample,
+    Step, Table, Text, Transfer, operation_named, text, unix_now_ns,
 };
 
 use super::names::Names;
@@ -25,6 +25,8 @@ pub(super) fn table_of(kind: Kind) -> Option<Table> {
         Kind::Reading => Table::Metrics,
         Kind::Samples => Table::PcSamples,
         Kind::ThreadName => Table::Threads,
+        Kind::HostActivity => Table::HostSamples,
+        Kind::AllocatorState => Table::Memory,
         Kind::NamePart | Kind::SpanEnd | Kind::FrameworkSteps | Kind::FalseStart | Kind::Notice | Kind::VendorDrop => {
             return None;
         }
@@ -178,6 +180,25 @@ pub(super) fn allocation(record: &record::Allocation) -> Allocation {
         memory: memory(record.memory),
         correlation_id: Some(record.correlation as i64),
         device: known(record.device),
+    }
+}
+
+pub(super) fn exact_sample(cause: Cause, (start_ns, duration_ns): (i64, i64), tid: u32, call_site: u64) -> HostSample {
+    let (tid, call_site) = (Some(tid.into()), call_site_id(call_site));
+    HostSample { start_ns, duration_ns, tid, step: None, call_site, cause: cause.name(), is_exact: true }
+}
+
+pub(super) fn memory_reading(record: &record::AllocatorState, start_ns: i64) -> MemoryReading {
+    MemoryReading {
+        start_ns,
+        step: step(record.step),
+        device: record.device as i32,
+        allocated_bytes: record.allocated as i64,
+        reserved_bytes: record.reserved as i64,
+        peak_bytes: record.peak as i64,
+        limit_bytes: record.limit as i64,
+        requested_bytes: (record.requested != 0).then_some(record.requested as i64),
+        call_site: call_site_id(record.call_site),
     }
 }
 

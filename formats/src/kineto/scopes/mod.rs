@@ -4,6 +4,8 @@
 //! not stored. An operator borrows two columns that are only filled in later: `marker` holds its call, if it is a
 //! product, and `step` holds its autograd sequence number.
 
+mod host;
+
 use std::hash::BuildHasher;
 
 use foldhash::{HashMap, HashSet};
@@ -94,6 +96,7 @@ enum Kind {
 
 struct Scope {
     name: Text,
+    start_ns: i64,
     end_ns: i64,
     kind: Kind,
 }
@@ -106,6 +109,8 @@ pub(crate) struct Scopes {
     /// Where `backward` was last called.
     backward_call: Place,
     described: HashSet<i64>,
+    /// The time up to which each thread has been sampled.
+    sampled_until_ns: HashMap<Option<i64>, i64>,
 }
 
 /// `model.py(88): forward` as `forward (model.py:88)`. The line is the first of the function.
@@ -129,8 +134,8 @@ fn place_of(scopes: &[Scope]) -> Place {
 
 impl Scopes {
     pub(crate) fn new() -> Self {
-        let (threads, backward_call, described) = Default::default();
-        Self { threads, forward: GenerationalCache::new(FORWARD_BYTES), backward_call, described }
+        let (threads, backward_call, described, sampled_until_ns) = Default::default();
+        Self { threads, forward: GenerationalCache::new(FORWARD_BYTES), backward_call, described, sampled_until_ns }
     }
 
     fn close_before(&mut self, tid: Option<i64>, time_ns: i64) {
@@ -163,7 +168,7 @@ impl Scopes {
         let scopes = self.threads.entry(row.tid).or_default();
         if scopes.len() < MAX_DEPTH {
             let end_ns = row.start_ns.saturating_add(row.duration_ns.unwrap_or(0));
-            scopes.push(Scope { name: row.name.clone(), end_ns, kind });
+            scopes.push(Scope { name: row.name.clone(), start_ns: row.start_ns, end_ns, kind });
         }
         if is_backward_call {
             self.backward_call = place_of(scopes);
@@ -216,12 +221,23 @@ impl Scopes {
         (Place { frames, module }, Some(text!("backward")))
     }
 
+    fn is_new(&mut self, call_site: i64) -> bool {
+        if self.described.len() == MAX_DESCRIBED {
+            self.described.clear();
+        }
+        self.described.insert(call_site)
+    }
+
     /// The id of a launch's call site, and its row if that is new.
     pub(crate) fn launch(&mut self, launch: &ApiCall) -> Option<(i64, Option<CallSite>)> {
-        self.close_before(launch.tid, launch.start_ns);
-        self.threads.get(&launch.tid).filter(|scopes| !scopes.is_empty())?;
-        let (Place { frames, module }, phase) = self.blame(launch.tid);
-        let scopes = self.threads.get_mut(&launch.tid)?;
+        self.site_at(launch.tid, launch.start_ns, launch.name.contains("Launch"))
+    }
+
+    fn site_at(&mut self, tid: Option<i64>, time_ns: i64, is_kernel: bool) -> Option<(i64, Option<CallSite>)> {
+        self.close_before(tid, time_ns);
+        self.threads.get(&tid).filter(|scopes| !scopes.is_empty())?;
+        let (Place { frames, module }, phase) = self.blame(tid);
+        let scopes = self.threads.get_mut(&tid)?;
         let operator = scopes.iter().rev().find(|it| matches!(it.kind, Kind::Operator { .. } | Kind::Node(_)));
         let operator =
             operator.map(|scope| scope.name.strip_prefix(NODE_PREFIX).map_or(scope.name.clone(), Text::from));
@@ -229,7 +245,6 @@ impl Scopes {
         let mut site = CallSite { module, operator, phase, ..CallSite::default() };
         for scope in scopes.iter_mut().filter(|_| is_backend) {
             if let Kind::Operator { product: Some(product), has_launched_a_kernel, .. } = &mut scope.kind {
-                let is_kernel = launch.name.contains("Launch");
                 add_product(&mut site, product, is_kernel && !*has_launched_a_kernel);
                 *has_launched_a_kernel |= is_kernel;
                 break;
@@ -237,10 +252,7 @@ impl Scopes {
         }
         let content = (&frames, &site.module, &site.operator, &site.phase, &site.shapes, &site.dtypes, site.flops);
         site.call_site = foldhash::quality::FixedState::default().hash_one(content) as i64;
-        if self.described.len() == MAX_DESCRIBED {
-            self.described.clear();
-        }
-        if !self.described.insert(site.call_site) {
+        if !self.is_new(site.call_site) {
             return Some((site.call_site, None));
         }
         site.stack = (!frames.is_empty()).then(|| frames.join("\n").into());

@@ -1,0 +1,24 @@
+-- Each process's idle time by cause and line, in the periods `start`, `steady` and `end`. Where no process has steps, all is
+-- steady. Where some have, those that have none are helpers, and all their time is `start`.
+WITH placed AS (
+    SELECT it.*, began_ns IS NOT NULL OR (stepping.pid IS NULL AND stepped.processes > 0) AS has_startup,
+        CASE WHEN stepping.pid IS NULL THEN CASE WHEN stepped.processes > 0 THEN 'start' ELSE 'steady' END
+            WHEN step > last_step OR (step IS NULL AND start_ns >= end_ns) THEN 'end'
+            WHEN step >= warm_step OR start_ns >= warm_ns THEN 'steady' ELSE 'start' END AS period,
+        CASE WHEN step IS NULL AND stepping.pid IS NOT NULL THEN idle_ns ELSE 0 END AS between_steps_ns
+    FROM stepping RIGHT JOIN idle_rows it ON stepping.run = it.run AND stepping.pid = it.pid
+        CROSS JOIN (SELECT count(*) AS processes FROM stepping) stepped
+),
+windows AS (
+    SELECT run, pid, rank, period, has_startup, cause, file, line, function, host_range,
+        CASE WHEN cause = 'operator' THEN operator END AS operator, sum(idle_ns) AS idle_ns, sum(between_steps_ns) AS between_steps_ns,
+        sum(new_shapes_ns) AS new_shapes_ns, sum(pageable_ns) AS pageable_ns, sum(pageable_bytes) AS pageable_bytes,
+        sum(calls) AS calls, sum(host_ns) AS host_ns
+    FROM sites RIGHT JOIN placed ON sites.call_site = placed.call_site
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, start_ns
+)
+SELECT run, pid, rank, period, has_startup, cause, file, line, function, host_range, operator, sum(idle_ns) AS idle_ns,
+    sum(between_steps_ns) AS between_steps_ns, sum(new_shapes_ns) AS new_shapes_ns, sum(pageable_ns) AS pageable_ns,
+    sum(pageable_bytes) AS pageable_bytes, sum(calls) AS calls, sum(host_ns) AS host_ns,
+    count(CASE WHEN idle_ns + pageable_ns >= 1000000 THEN 1 END) AS stalls
+FROM windows GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
