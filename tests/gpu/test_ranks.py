@@ -52,7 +52,7 @@ def test_the_late_rank_is_named_and_its_time_went_on_the_host(capture, workloads
     capture.run(*three_ranks(workloads, "--late", 2, 60))
     late = capture.report()["late_ranks"]
     print(late)
-    assert [(it["rank"], it["cause"]) for it in late] == [(2, "host")]
+    assert [(it["rank"], it["cause"], it["host_cause"]) for it in late] == [(2, "host", "python")]
 
 
 @pytest.mark.parametrize("killed", [False, True])
@@ -72,6 +72,9 @@ def test_the_absent_rank_is_named(capture, workloads, soon, killed):
     hang = next(it for it in capture.report()["hangs"] if it["collective"] == "all_reduce")
     print(hang)
     assert (hang["missing_ranks"], hang["waiting_ranks"], hang["resumed"]) == ([1], [0, 2], not killed)
+    odd, *others = hang["stacks"]
+    sleep = (workloads / "train_ddp.py").read_text().splitlines().index("            time.sleep(args.absent[1])") + 1
+    assert (odd["ranks"], odd["function"], odd["line"]) == ([1], "main", sleep) and len(others) == 1
     assert killed or capture.table("steps").query(f"rank == 0 and step == {STEPS // 2}").duration_ns.item() > 19e9
 
 

@@ -20,7 +20,7 @@ use memory::Memory;
 /// On average. Each wait is random, so that samples do not fall in time with the job's steps.
 const SAMPLE_EVERY: Duration = Duration::from_millis(10);
 /// The most that sampling may take of one core. With more threads to read, each is read less often.
-const CORE_SHARE: f64 = 0.008;
+const CORE_SHARE: f64 = 0.011;
 /// A sample says nothing of a longer time, as when gputap itself was held up.
 const LONGEST_SAMPLE: Duration = Duration::from_millis(500);
 const MAX_THREADS: usize = 16;
