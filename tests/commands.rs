@@ -16,7 +16,7 @@ fn the_demo_writes_the_recording_as_a_run_of_its_own() {
     let kernels = scratch.rows_with_origin::<Kernel>();
     assert!(kernels.iter().all(|(origin, _)| origin.job == "shown"));
     assert_eq!(tally(kernels.iter().filter_map(|(_, kernel)| kernel.step)).len(), 20);
-    assert!(scratch.rows::<Device>()[0].name.contains("H100"));
+    assert!(scratch.rows::<Device>()[0].name.contains("H200"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `gputap demo`: replays 20 steps of `workloads/train_gpt.py`, as gputap recorded them on an H100.
+//! `gputap demo`: replays 20 steps of `workloads/train_gpt.py`, as gputap recorded them on an H200.
 
 use std::fs::File;
 use std::io::Write;
@@ -20,6 +20,9 @@ use crate::{Registry, messages, settings};
 const RECORDING: &[&[u8]] = &[
     include_bytes!("recording/devices.parquet"),
     include_bytes!("recording/call_sites.parquet"),
+    include_bytes!("recording/phases.parquet"),
+    include_bytes!("recording/memory.parquet"),
+    include_bytes!("recording/host_samples.parquet"),
     include_bytes!("recording/markers.parquet"),
     include_bytes!("recording/api_calls.parquet"),
     include_bytes!("recording/kernels.parquet"),
@@ -50,7 +53,9 @@ impl Source for Replay {
         for file in RECORDING {
             for batch in gputap_storage::parquet::read(Bytes::from_static(file))? {
                 for (origin, mut row) in AnyRow::of(&batch?) {
-                    if let AnyRow::CallSite(site) = &mut row {
+                    if let AnyRow::CallSite(site) = &mut row
+                        && site.file.as_deref() == Some(SCRIPT_NAME)
+                    {
                         site.file = Some(self.script.clone());
                     }
                     output.push_any(&Origin { job: own.job.clone(), run: own.run.clone(), ..origin }, &row);
@@ -73,7 +78,7 @@ pub(crate) fn demo(flags: &OutputFlags, registry: &Registry) -> Result<ExitCode>
     let folder = place.clone().filter(|place| !place.contains("://")).map(PathBuf::from);
     let report = super::block_on(async {
         pipeline.open().await?;
-        tracing::info!("replaying a recording of a GPT-2-sized model training on an H100");
+        tracing::info!("replaying a recording of a GPT-2-sized model training on an H200");
         let copy = folder.as_ref().map(|folder| folder.join(SCRIPT_NAME));
         // Without the copy, a report only lacks its quotes.
         let copy = copy

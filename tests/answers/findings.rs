@@ -38,7 +38,7 @@ fn short_gaps_are_launches_and_long_ones_the_host() {
     });
     let report = waiting.report();
     assert_eq!(found(&report), json!(["waiting_on_host"]));
-    assert_has(&report["findings"][0]["evidence"].to_string(), "the host was in load");
+    assert_has(&report["findings"][0]["evidence"].to_string(), "in the range `load`");
     assert_eq!(each(&report["idle_gaps"], "idle_ns"), json!(vec![15 * MS; 4]));
 }
 

@@ -1,6 +1,7 @@
 //! `report`, `diff`, `query` and `top`. The jobs are made up row by row, or run on the stand-in, or are real traces.
 
 mod breakdown;
+mod causes;
 mod code;
 mod diff;
 mod filtered;

@@ -90,7 +90,9 @@ fn what_the_first_release_wrote_in_each_format_reads_whole() {
     let expected = tables(&scratch.path("expected"));
     // The conversion adds the tables that the first release did not have.
     let is_added = |row: &&String| {
-        ["gpu_time", "gaps", "range_stats"].iter().any(|it| row.contains(&format!(r#""table":"{it}""#)))
+        ["gpu_time", "gaps", "range_stats", "idle_stats", "phases"]
+            .iter()
+            .any(|it| row.contains(&format!(r#""table":"{it}""#)))
     };
     assert_eq!(
         expected.iter().filter(|row| !is_added(row)).count(),

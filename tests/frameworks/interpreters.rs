@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use gputap_tables::{CallSite, Kernel};
 
 use super::call_sites::{assert_blames_the_wasteful_line, blamed, on_innermost};
+use super::causes::assert_samples_have_their_lines;
 use super::{NEWEST, OLDEST, Python};
 use crate::support::{Outcome, ROCM_JOB, Scratch};
 
@@ -26,6 +27,7 @@ fn reads_every_kind_of_frame(python: &Python) {
     let scratch = Scratch::new();
     Outcome::of(&mut python.command(&scratch, "gputap run --lossless -- python frames.py")).success();
     assert_each_kernel_has_its_line(&scratch);
+    assert_samples_have_their_lines(python);
 }
 
 macro_rules! with_pytorch {

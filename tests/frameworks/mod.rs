@@ -3,6 +3,7 @@
 //! The GPU is the stand-in: `standin/operators.cpp` has each of PyTorch's operators launch one of its kernels.
 
 mod call_sites;
+mod causes;
 mod interpreters;
 mod job_comes_first;
 mod launchers;

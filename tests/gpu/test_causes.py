@@ -18,7 +18,7 @@ FINDINGS = {
     "python": "waiting_on_host",
 }
 # Without their faults, the others are the same job as this one.
-OWN_BASELINES = ["workers", "pageable", "recompile", "lengths"]
+OWN_BASELINES = ["workers", "item", "pageable", "recompile", "lengths"]
 
 
 def line_of(fault):
@@ -68,7 +68,7 @@ def test_a_healthy_job_has_no_such_finding_and_its_idle_time_is_explained(measur
 def test_a_leak_is_found_before_the_job_dies_and_its_death_is_explained(tmp_path):
     capture, done = train(tmp_path / "leak", "leak", steps=2000)
     assert "OutOfMemoryError" in done.stderr
-    live, died = capture.table("findings").set_index("finding"), capture.table("memory").dropna().iloc[-1]
+    live, died = capture.table("findings").set_index("finding"), capture.table("memory").dropna(subset="requested_bytes").iloc[-1]
     failure, growth = capture.report()["findings"][:2]
     print(failure, growth, live.evidence.to_dict(), (died.start_ns - live.time_ns["memory_growth"]) / 1e9)
     assert live.time_ns["memory_growth"] < died.start_ns < live.time_ns["out_of_memory"]

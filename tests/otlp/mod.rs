@@ -10,7 +10,7 @@ const PROTOCOLS: [&str; 2] = ["http", "grpc"];
 const STEP: &str = "push=step push=forward push=layer kernel=a pop pop kernel=b pop";
 
 /// A receiver, and a folder whose `c.toml` writes Parquet and sends to it.
-fn beside_parquet(protocol: &str, options: &str, keys: &str) -> (Scratch, Receiver) {
+pub(crate) fn beside_parquet(protocol: &str, options: &str, keys: &str) -> (Scratch, Receiver) {
     let scratch = Scratch::new();
     let receiver = Receiver::start(&scratch, protocol, options);
     configure(&scratch, &format!("{}{keys}", receiver.sink(protocol)));

@@ -114,9 +114,9 @@ fn a_living_run_is_left_alone_and_the_next_run_finishes_a_dead_one() {
     let run = journaled(&scratch, 1);
     recover(&scratch).success().says("another gputap is at work on it");
     scratch.run("", "mark=second");
-    assert_eq!((journals(&scratch).len(), scratch.rows::<Marker>().len()), (1, 1));
+    assert_eq!((journals(&scratch).len(), scratch.rows::<Marker>().len()), (2, 1));
     kill(run);
-    scratch.run("", "mark=third").says("finished 1 files of run");
+    scratch.run("", "mark=third").says("finished 2 files of run");
     assert!(numbers(&scratch.path("gputap-out")).into_iter().eq(0..10) && !scratch.path("gputap-out/.gputap").exists());
     recover(&scratch).success().says("nothing to recover");
     Outcome::of(&mut scratch.gputap("recover nowhere")).refused("no folder");

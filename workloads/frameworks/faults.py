@@ -19,7 +19,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 
 IS_LARGE = DEVICE.type == "cuda"
-WIDTH, HEADS, LAYERS, LENGTH, BATCH, VOCABULARY = (1024, 16, 8, 512, 16, 8192) if IS_LARGE else (16, 2, 4, 128, 1, 32)
+WIDTH, HEADS, LAYERS, LENGTH, BATCH, VOCABULARY = (1024, 16, 8, 512, 32, 8192) if IS_LARGE else (16, 2, 4, 128, 1, 32)
 FAULTS = ["dataset", "workers", "item", "pageable", "garbage", "recompile", "lengths", "checkpoint", "python", "leak"]
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -41,7 +41,7 @@ class Tokens(Dataset[torch.Tensor]):
 
     def __getitem__(self, index: int) -> torch.Tensor:
         if has("dataset") or has("workers"):
-            time.sleep(0.06 if has("dataset") else 0.15)  # dataset
+            time.sleep(0.06 if has("dataset") else 0.2)  # dataset
         return self.batch
 
 
@@ -56,7 +56,7 @@ class Block(nn.Module):
         mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)  # lengths
         x = x + mixed.transpose(1, 2).flatten(2)
         if has("item"):
-            for probe in x.detach()[0, 0, :4]:
+            for probe in x.detach()[0, 0, :16]:
                 probe.item()  # item
         return x + self.mlp(x)
 

@@ -23,7 +23,7 @@ pub(super) struct Memory {
 fn bin(row: &Row) -> MemoryBin {
     let [step, start_ns, allocated_bytes, peak_bytes, limit_bytes] =
         ["step", "start_ns", "allocated_bytes", "peak_bytes", "limit_bytes"].map(|column| row.number(column));
-    MemoryBin { step, start_ns, allocated_bytes, peak_bytes, limit_bytes }
+    MemoryBin { step, last_step: row.number("last_step"), start_ns, allocated_bytes, peak_bytes, limit_bytes }
 }
 
 /// The fullest process comes first.

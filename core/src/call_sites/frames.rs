@@ -31,12 +31,11 @@ pub enum Owner {
 /// From the innermost.
 pub fn frames_of(stack: &str) -> std::vec::IntoIter<Frame<'_>> {
     let mut frames: Vec<_> = stack.lines().filter_map(frame_of).collect();
-    // A package runs code that it has made with `exec`, as torch.compile does its wrappers.
+    // A library runs code that it has made with `exec`, as torch.compile does its wrappers.
     for index in (1..frames.len()).rev() {
         let caller = frames[index];
-        let is_package =
-            caller.file.contains("-packages/") || caller.file.contains("torch") || caller.file == "<string>";
-        if frames[index - 1].file == "<string>" && is_package && caller.owner != Owner::User {
+        let runs_the_job = caller.owner == Owner::User || caller.file.contains("runpy");
+        if frames[index - 1].file == "<string>" && !runs_the_job {
             frames[index - 1].owner = Owner::Framework;
         }
     }

@@ -121,6 +121,7 @@ impl Watched {
         let Some(step) = row.step.filter(|&step| step > 0) else { return };
         let bin = MemoryBin {
             step: step as f64,
+            last_step: step as f64,
             start_ns: row.start_ns as f64,
             allocated_bytes: row.allocated_bytes as f64,
             peak_bytes: row.peak_bytes as f64,

@@ -14,6 +14,8 @@ const LONGEST_RUN_NS: f64 = 30.0 * 86_400e9;
 pub struct MemoryBin {
     /// The first one's step.
     pub step: f64,
+    /// The last one's step.
+    pub last_step: f64,
     /// The first one's time.
     pub start_ns: f64,
     /// The least of `allocated_bytes`, which a batch's varying size changes least.
@@ -30,6 +32,7 @@ impl MemoryBin {
             allocated_bytes: self.allocated_bytes.min(later.allocated_bytes),
             peak_bytes: self.peak_bytes.max(later.peak_bytes),
             limit_bytes: self.limit_bytes.max(later.limit_bytes),
+            last_step: later.last_step,
             ..self
         }
     }
@@ -50,7 +53,7 @@ fn growth(bins: &[MemoryBin]) -> Option<Finding> {
         human_bytes(now.allocated_bytes),
         human_bytes(now.peak_bytes),
         human_bytes(now.limit_bytes),
-        grouped((now.step + left * steps) as u64),
+        grouped((now.last_step + left * steps) as u64),
         human_time(left_ns)
     );
     let advice = "Something keeps a tensor from each step, often a list of losses or outputs with their graphs. Store \
@@ -95,6 +98,7 @@ mod tests {
             let allocated_bytes = allocated_bytes(step);
             MemoryBin {
                 step,
+                last_step: step,
                 start_ns: step * 1e9,
                 allocated_bytes,
                 peak_bytes: allocated_bytes + 1e9,
