@@ -15,20 +15,32 @@ from pyspark.sql import SparkSession
 
 SQL = Path(__file__).resolve().with_name("sql")
 TABLES = ["kernels", "kernel_stats", "collectives", "communicators", "devices", "call_sites", "call_site_stats"]
+# A job may lack these, so each comes with the numbers that are read of it.
+OPTIONAL = {
+    "steps": ["step", "duration_ns"],
+    "processes": ["start_ns", "duration_ns"],
+    "gpu_time": ["start_ns", "duration_ns"]
+    + [f"process_{part}_ns" for part in ["compute", "exposed_comm", "exposed_copy", "idle"]],
+}
 # Each reads those before it.
-INPUTS = ["members", "waits", "blame", "waited_for", "standouts"]
+INPUTS = ["scaling", "members", "waits", "blame", "waited_for", "standouts"]
 SITE_INPUTS = ["sites", "site_times", "peaks", "site_totals"]
 
 
 def open_tables(spark: SparkSession, directory: str, job: str) -> None:
     partition = re.sub(rb"[^A-Za-z0-9._-]", lambda byte: b"%%%02X" % byte[0][0], job.encode()).decode()
-    for table in TABLES:
+    for table in [*TABLES, *OPTIONAL]:
         folder = spark._jvm.org.apache.hadoop.fs.Path(f"{directory}/{table}/job={partition}")  # type: ignore[union-attr]
         has_rows = folder.getFileSystem(spark._jsc.hadoopConfiguration()).exists(folder)
         if not has_rows and table.startswith("call_site"):
             continue
-        # A job with no rows of a table has no folder in it, but another has.
-        rows = spark.read.option("mergeSchema", True).parquet(str(folder) if has_rows else f"{directory}/{table}")
+        if has_rows or table not in OPTIONAL:
+            # A job with no rows of a table has no folder in it, but another has.
+            rows = spark.read.option("mergeSchema", True).parquet(str(folder) if has_rows else f"{directory}/{table}")
+        else:
+            rows = spark.sql("SELECT '' AS run, 0 AS pid")
+        missing = [name for name in ["weight", *OPTIONAL.get(table, [])] if name not in rows.columns]
+        rows = rows.selectExpr("*", *(f"CAST(NULL AS BIGINT) AS {name}" for name in missing))
         (rows if has_rows else rows.limit(0)).createOrReplaceTempView(table)
 
 

@@ -1,26 +1,34 @@
-"""What each profiler adds to a training step and to the job's memory, on an NVIDIA GPU.
+"""What each profiler adds to a training step on an NVIDIA GPU, against processes that never loaded CUPTI.
 
-Runs workloads/train_gpt.py bare and under each contender, in turn, for several rounds. Each round starts one
-contender later, so that none always follows the same one. Needs PyTorch for CUDA 13, g++ and the CUDA toolkit.
+Equal jobs run side by side and take short turns in shuffled order, so that all meet the same clocks and the same load on
+the host. Two processes differ by themselves, so each contender has several. An interval resamples both the processes and
+the rounds. Needs PyTorch for CUDA 13, g++ and the CUDA toolkit.
 """
 
 import argparse
+import contextlib
+import json
 import os
-import re
+import random
 import statistics
 import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
-SHAPES = ("gpu", "launch")
-PEERS = ("Nsight Systems", "torch.profiler")
+BARE, BUDGET, FULL, FLOOR = "No profiler", "gputap --max-overhead 1%", "gputap", "CUPTI alone"
+PEERS = ["Nsight Systems", "torch.profiler"]
+TURN_STEPS = {"gpu": 5, "launch": 10, "graph": 30}
+# torch.profiler takes seconds to end a turn.
+PEER_ROUNDS = 6
 
-Figures = dict[str, float]
+# For each process, the mean step of each round.
+Times = list[list[float]]
 
 
 @dataclass
@@ -40,61 +48,107 @@ def floor(scratch: Path, toolkit: Path) -> Contender:
     return Contender(environment={"PROBE": "kernel,launchapi,nvtx,timer", "MS": "500", **injected})
 
 
-def measure(contender: Contender, steps: int, shapes: tuple[str, ...] = SHAPES) -> dict[str, Figures]:
-    job = [sys.executable, str(HERE.parent / "workloads/train_gpt.py"), "--steps", str(steps), "--shape", *shapes]
-    command = [*contender.before, *job, *contender.after]
-    done = subprocess.run(command, env=os.environ | contender.environment, capture_output=True, text=True)
-    lines = dict(re.findall(r"^(gpu|launch): (.*)$", done.stdout, re.MULTILINE))
-    if len(lines) != len(shapes) or (command[1] == "run" and "Lost nothing" not in done.stderr):
-        sys.exit(f"{' '.join(command)} failed or lost records:\n{done.stdout}{done.stderr}")
-    return {shape: {k: float(v) for k, v in re.findall(r"(\w+)=(\S+)", line)} for shape, line in lines.items()}
+class Job(subprocess.Popen[str]):
+    def __init__(self, contender: Contender, shape: str, output: Path) -> None:
+        cores = map(str, sorted(os.sched_getaffinity(0))[-4:])
+        job = [sys.executable, str(HERE.parent / "workloads/take_turns.py"), shape, "--cores", *cores, *contender.after]
+        command = [word.format(output=output) for word in contender.before] + job
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        super().__init__(command, env=os.environ | contender.environment, text=True, **pipes)
+        self.output = output
+
+    def wait_until_ready(self) -> None:
+        assert self.stdout and "ready\n" in self.stdout, f"{self.args!r} did not start"
+
+    def turn(self, steps: int) -> float:
+        assert self.stdout
+        print(steps, file=self.stdin, flush=True)
+        return float(self.stdout.readline())
 
 
-def report(runs: dict[str, list[dict[str, Figures]]]) -> None:
-    def added(name: str, shape: str, key: str) -> list[float]:
-        base = statistics.mean(run[shape][key] for run in runs["No profiler"])
-        return [run[shape][key] - base for run in runs[name]]
+def take_turns(jobs: dict[str, list[Job]], shape: str, rounds: int) -> dict[str, Times]:
+    times: dict[str, Times] = {name: [[] for _ in processes] for name, processes in jobs.items()}
+    order = [(name, index) for name, processes in jobs.items() for index in range(len(processes))]
+    for name, index in order:
+        jobs[name][index].wait_until_ready()
+    for name, index in order:
+        jobs[name][index].turn(2 if name in PEERS else 2 * TURN_STEPS[shape])
+    for number in range(rounds):
+        for name, index in random.sample(order, len(order)):
+            if name not in PEERS or number < PEER_ROUNDS:
+                times[name][index].append(jobs[name][index].turn(TURN_STEPS[shape]))
+    return times
 
-    bare = {shape: statistics.mean(run[shape]["mean_ms"] for run in runs["No profiler"]) for shape in SHAPES}
-    print("| | GPU-bound step | Launch-bound step | Job's extra memory |\n|---|---|---|---|")
-    for name in runs:
-        cells = []
-        for shape in SHAPES:
-            shares = [100 * ms / bare[shape] for ms in added(name, shape, "mean_ms")]
-            mean = f"{bare[shape]:.1f} ms" if name == "No profiler" else f"{statistics.mean(shares):+.1f}%"
-            cells.append(f"{mean} ({min(shares):+.1f} to {max(shares):+.1f})")
-        memory = max(statistics.mean(added(name, shape, key)) for shape in SHAPES for key in ("rss_mb", "peak_rss_mb"))
-        print(f"| {name} | {' | '.join(cells)} | {memory:.0f} MB |")
-    for shape in SHAPES:
-        cost = {name: statistics.mean(added(name, shape, "mean_ms")) for name in runs}
-        peer = min(PEERS, key=lambda name: cost[name])
-        print(f"{shape}: gputap adds {cost['gputap'] / cost[peer]:.2f} of what {peer} adds")
+
+def estimate(times: dict[str, Times], names: list[str], figure: Callable[[list[float]], float]) -> str:
+    """`figure` gets what each of `names` adds, in percent. The result has its 95% interval."""
+
+    def once(choose: Callable[[list[Any]], list[Any]]) -> float:
+        rounds = choose(list(range(min(len(times[name][0]) for name in names))))
+        bare, *others = [statistics.fmean(it[at] for it in choose(times[name]) for at in rounds) for name in [BARE, *names]]
+        return figure([100 * (other / bare - 1) for other in others])
+
+    low, *_, high = statistics.quantiles([once(lambda all: random.choices(all, k=len(all))) for _ in range(2000)], n=40)
+    return f"{once(list):+.2f} ({low:+.2f} to {high:+.2f})"
+
+
+def print_costs(times: dict[str, Times]) -> None:
+    print(f"{BARE}: {1e3 * statistics.fmean(map(statistics.fmean, times[BARE])):.2f} ms")
+    for name in list(times)[1:]:
+        print(f"{name}: {estimate(times, [name], lambda added: added[0])} %")
+    print(f"{FULL} above {FLOOR}: {estimate(times, [FULL, FLOOR], lambda added: added[0] - added[1])} points")
+    if PEERS[0] in times:
+        print(f"{FULL} over the cheaper peer: {estimate(times, [FULL, *PEERS], lambda added: added[0] / min(added[1:]))}")
+
+
+def print_own_figures(gputap: str, sampled: list[Job], whole: Job) -> None:
+    """What gputap says that the budget cost, and how far its estimates are from a full trace."""
+    full, *reports = (json.loads(subprocess.check_output([gputap, "report", it.output, "-f", "json"])) for it in [whole, *sampled])
+    for report in reports:
+        errors = []
+        for key, name in [("top_kernels", "name"), ("top_lines", "line")]:
+            estimates = {row[name]: row["total_ns"] for row in report[key]}
+            errors.append(max(abs(estimates.get(row[name], 0) / row["total_ns"] - 1) for row in full[key][:10]))
+        steps = f"{report['steps']['count']} of {full['steps']['count']} steps, complete: {report['complete']}"
+        overhead = {key: round(it, 4) if isinstance(it, float) else it for key, it in (report["overhead"] or {}).items()}
+        print(f"  {steps}; top ten kernels within {errors[0]:.1%}, lines within {errors[1]:.1%}; {overhead}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gputap", default="gputap")
-    parser.add_argument("--nsys", default="nsys")
+    parser.add_argument("--nsys", help="the program; without it, the peers are left out")
     parser.add_argument("--toolkit", type=Path, default=Path("/usr/local/cuda"))
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--shape", choices=TURN_STEPS, required=True)
+    parser.add_argument("--processes", type=int, default=4, help="of each contender but the peers")
+    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--keep", type=Path, help="a folder for gputap's outputs and the times")
     args = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as scratch:
-        nsys = ["profile", "-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "-f", "true", "-o", f"{scratch}/nsys"]
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = args.keep or Path(temporary)
+        scratch.mkdir(parents=True, exist_ok=True)
+        run = [args.gputap, "run", "-d", "{output}"]
         contenders = {
-            "No profiler": Contender(),
-            "CUPTI alone": floor(Path(scratch), args.toolkit),
-            "gputap": Contender(before=[args.gputap, "run", "-d", f"{scratch}/gputap", "--"]),
-            "Nsight Systems": Contender(before=[args.nsys, *nsys]),
-            "torch.profiler": Contender(after=["--torch-profiler", "cuda"]),
+            BARE: Contender(),
+            BUDGET: Contender([*run, "--max-overhead", "1%", "--"]),
+            FULL: Contender([*run, "--"]),
+            FLOOR: floor(Path(temporary), args.toolkit),
         }
-        names, runs = list(contenders), defaultdict(list)
-        for turn in range(args.rounds):
-            for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                runs[name].append(measure(contenders[name], args.steps))
-                print(name, runs[name][-1], file=sys.stderr, flush=True)
-        report(runs)
+        if args.nsys:
+            nsys = ["profile", "-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "--python-sampling=true", "-o", "{output}"]
+            contenders |= {PEERS[0]: Contender([args.nsys, *nsys]), PEERS[1]: Contender(after=["--torch-profiler"])}
+        with contextlib.ExitStack() as running:
+            jobs = {}
+            for number, (name, contender) in enumerate(contenders.items()):
+                outputs = [scratch / f"{number}-{index}" for index in range(1 if name in PEERS else args.processes)]
+                jobs[name] = [running.enter_context(Job(contender, args.shape, output)) for output in outputs]
+            times = take_turns(jobs, args.shape, args.rounds)
+            for job in (job for processes in jobs.values() for job in processes if job.stdin):
+                job.stdin.close()  # type: ignore[union-attr]
+            (scratch / "times.json").write_text(json.dumps(times))
+            print_costs(times)
+        print_own_figures(args.gputap, jobs[BUDGET], jobs[FULL][0])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use gputap_config::{Capture, CounterName, MAX_COUNTERS, Preset};
+use gputap_config::{Capture, CounterName, MAX_COUNTERS};
 use gputap_tables::printable;
 
 use crate::arguments::HardwareFlags;
@@ -69,7 +69,10 @@ pub(crate) fn validate(capture: &Capture) -> Result<()> {
         !is_shared,
         "`pmc` needs the counters to itself, and excludes timer counters, PC sampling and thread trace"
     );
-    ensure!(capture.pmc.is_empty() || capture.preset == Preset::Full, "`pmc` needs every kernel, and excludes `light`");
+    ensure!(
+        capture.pmc.is_empty() || !capture.is_sampled(),
+        "`pmc` needs every kernel, and excludes `light` and `max_overhead`"
+    );
     ensure!(capture.sample_for.0 < capture.sample_every.0, "`sample_for` must be shorter than `sample_every`");
     ensure!(
         capture.att_target_cu < 16 && capture.att_simd_select < 16,

@@ -32,6 +32,7 @@ pub(crate) fn of_capture(flags: &CaptureFlags) -> Result<Config> {
         config.capture.trace = kinds;
     }
     config.capture.preset = flags.preset.unwrap_or(config.capture.preset);
+    config.capture.max_overhead = flags.max_overhead.or(config.capture.max_overhead);
     config.capture.lossless |= flags.lossless;
     config.capture.native_call_sites |= flags.native_call_sites;
     config.capture.armnn |= flags.armnn;

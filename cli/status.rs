@@ -30,6 +30,8 @@ pub(crate) struct Status {
     pub(crate) kernels: Vec<Share>,
     pub(crate) lines: Vec<Share>,
     pub(crate) findings: Vec<LiveFinding>,
+    /// Sentences on sampling and its cost.
+    pub(crate) sampling: Vec<String>,
     pub(crate) losses: Vec<String>,
     pub(crate) lost: u64,
     pub(crate) sinks: Vec<SinkStatus>,
@@ -92,6 +94,7 @@ impl StatusSource {
         };
         Status {
             findings: summary.findings().into_iter().map(finding).collect(),
+            sampling: summary.sampling(),
             job: run.job().into(),
             program: run.tag().into(),
             is_paused,

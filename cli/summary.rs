@@ -53,8 +53,7 @@ impl Summary {
         lines.extend(self.steps());
         lines.extend(shares("line", PATH_WIDTH, self.top_lines(SHOWN_LINES)));
         lines.extend(shares("kernel", NAME_WIDTH, self.top_kernels(SHOWN_KERNELS)));
-        lines
-            .extend(self.0.lock().is_sampled.then(|| "Kernels and copies are samples, by the light preset".to_owned()));
+        lines.extend(self.sampling());
         lines.extend(losses(report));
         lines.extend(remarks);
         lines.extend(report.locations.iter().map(|line| printable(line, PATH_WIDTH)));

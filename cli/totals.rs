@@ -7,7 +7,9 @@ use anyhow::Result;
 use gputap_core::call_sites::{CallSiteLookup, place_of};
 use gputap_core::{Emitter, Stage};
 use gputap_formats::Statistics;
-use gputap_tables::{AnyRow, Batch, CallSiteStat, Finding, Histogram, KernelStat, Process, Step, Text, text};
+use gputap_tables::{
+    AnyRow, Batch, CallSiteStat, Finding, Histogram, KernelStat, Overhead, Process, Step, Text, describe_overhead, text,
+};
 use parking_lot::Mutex;
 
 const RECENT_STEPS: usize = 300;
@@ -32,6 +34,10 @@ pub(crate) struct Totals {
     /// The start of the latest window, and the share of it that each process's kernels took.
     window: (i64, HashMap<i64, f64>),
     pub(crate) is_sampled: bool,
+    /// How many steps the samples stand for.
+    weights: f64,
+    /// The latest of each rank.
+    overhead: BTreeMap<i32, Overhead>,
     /// Those that hold, by their id and their process, each with its rank.
     findings: BTreeMap<(Text, i64), (i32, Finding)>,
     /// On request.
@@ -45,7 +51,7 @@ pub(crate) struct Summary(pub(crate) Arc<Mutex<Totals>>);
 impl Stage for Summary {
     fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
         let mut totals = self.0.lock();
-        for (origin, KernelStat { name, calls, total_ns, start_ns, duration_ns, sampled, .. }) in batch.rows() {
+        for (origin, KernelStat { name, calls, total_ns, start_ns, duration_ns, sampled, weight, .. }) in batch.rows() {
             totals.is_sampled |= sampled.is_some();
             if start_ns > totals.window.0 {
                 totals.window = (start_ns, HashMap::new());
@@ -53,18 +59,25 @@ impl Stage for Summary {
             if let Some(length_ns) = duration_ns.filter(|_| start_ns == totals.window.0 && sampled.is_none()) {
                 *totals.window.1.entry(origin.pid).or_default() += total_ns as f64 / length_ns.max(1) as f64;
             }
-            totals.add(name, calls as u64, total_ns as u64);
+            totals.add(name, weighed(calls, weight), weighed(total_ns, weight));
         }
         totals.call_sites.add(&batch);
-        for (_, CallSiteStat { call_site, kernels, copies, total_ns, .. }) in batch.rows() {
+        for (_, CallSiteStat { call_site, kernels, copies, total_ns, weight, .. }) in batch.rows() {
             let has_room = totals.lines.len() < MAX_LINES;
             let line = totals.call_sites.get(call_site).and_then(place_of);
             let line = line.filter(|line| has_room || totals.lines.contains_key(&Some(line.clone())));
             let total = totals.lines.entry(line).or_default();
-            *total = (total.0.saturating_add((kernels + copies) as u64), total.1.saturating_add(total_ns as u64));
+            *total = (
+                total.0.saturating_add(weighed(kernels + copies, weight)),
+                total.1.saturating_add(weighed(total_ns, weight)),
+            );
         }
-        for (_, Step { duration_ns, busy_ns, sampled, .. }) in batch.rows() {
+        for (origin, overhead) in batch.rows() {
+            totals.overhead.insert(origin.rank, overhead);
+        }
+        for (_, Step { duration_ns, busy_ns, sampled, step, weight, .. }) in batch.rows() {
             if let Some(duration_ns) = duration_ns {
+                totals.weights += weight.map_or(f64::from(step == 0), f64::from);
                 totals.steps.add(duration_ns);
                 let busy_ns = (sampled != Some(false)).then(|| busy_ns.unwrap_or(0));
                 busy_ns.into_iter().for_each(|busy_ns| totals.busy.add(busy_ns));
@@ -92,14 +105,23 @@ impl Stage for Summary {
     }
 }
 
+fn weighed(amount: i64, weight: Option<i32>) -> u64 {
+    (amount as u64).saturating_mul(weight.map_or(1, |weight| weight.max(0) as u64))
+}
+
 impl Totals {
+    /// Makes the samples stand for the steps since the last of them too.
+    fn scale(&self) -> f64 {
+        if self.is_sampled && self.weights > 1.0 { self.steps.count as f64 / self.weights } else { 1.0 }
+    }
+
     fn add(&mut self, mut name: Text, calls: u64, nanoseconds: u64) {
         if !self.kernels.contains_key(&name) {
             self.name_bytes += name.len() + 100;
             name = if self.name_bytes > MAX_NAME_BYTES { text!("(other kernels)") } else { name };
         }
         let total = self.kernels.entry(name).or_default();
-        *total = (total.0 + calls, total.1.saturating_add(nanoseconds));
+        *total = (total.0.saturating_add(calls), total.1.saturating_add(nanoseconds));
     }
 }
 
@@ -129,20 +151,33 @@ impl Summary {
         let totals = self.0.lock();
         let named =
             totals.kernels.iter().map(|(name, &total)| (Some(name.strip_prefix("void ").unwrap_or(name)), total));
-        largest(named.collect(), count)
+        largest(named.collect(), count, totals.scale())
     }
 
     pub(crate) fn top_lines(&self, count: usize) -> Vec<Share> {
-        largest(self.0.lock().lines.iter().map(|(line, &total)| (line.as_deref(), total)).collect(), count)
+        let totals = self.0.lock();
+        largest(totals.lines.iter().map(|(line, &total)| (line.as_deref(), total)).collect(), count, totals.scale())
+    }
+
+    /// Where only samples are traced, sentences on that and on its cost.
+    pub(crate) fn sampling(&self) -> Vec<String> {
+        let totals = self.0.lock();
+        let highest = totals.overhead.values().max_by(|a, b| a.ratio.total_cmp(&b.ratio));
+        let note =
+            totals.is_sampled.then(|| "Kernels and copies are samples, and their totals are estimates".to_owned());
+        note.into_iter().chain(highest.into_iter().flat_map(describe_overhead)).collect()
     }
 }
 
 /// A name, its calls, its nanoseconds and its share of all.
 pub(crate) type Share = (String, u64, u64, f64);
 
-fn largest(mut totals: Vec<(Option<&str>, (u64, u64))>, count: usize) -> Vec<Share> {
+fn largest(mut totals: Vec<(Option<&str>, (u64, u64))>, count: usize, scale: f64) -> Vec<Share> {
     totals.sort_by_key(|&(name, (_, nanoseconds))| (std::cmp::Reverse(nanoseconds), name));
     let all = totals.iter().map(|(_, total)| total.1 as f64).sum::<f64>().max(1.0);
-    let share = |(name, (calls, ns)): (Option<&str>, (u64, u64))| Some((name?.to_owned(), calls, ns, ns as f64 / all));
+    let scaled = |amount: u64| if scale == 1.0 { amount } else { (amount as f64 * scale) as u64 };
+    let share = |(name, (calls, ns)): (Option<&str>, (u64, u64))| {
+        Some((name?.to_owned(), scaled(calls), scaled(ns), ns as f64 / all))
+    };
     totals.into_iter().filter_map(share).take(count).collect()
 }

@@ -29,9 +29,13 @@ ranked AS (
     SELECT *, row_number() OVER (PARTITION BY rank ORDER BY is_message, repeated_ns DESC) AS place
     FROM channels WHERE chance_ns IS NOT NULL
 ),
+-- Where only samples were traced, only their part of the time counts.
+timed AS (
+    SELECT rank, count(duration_ns) * 1e0 / count(*) AS share FROM collectives WHERE coalesce(step, 1) > 0 GROUP BY rank
+),
 working AS (
-    SELECT rank, max(start_ns) - min(start_ns) - sum(wait_ns) AS working_ns
-    FROM waits WHERE coalesce(step, 1) > 0 GROUP BY rank
+    SELECT waits.rank, (max(start_ns) - min(start_ns)) * max(share) - sum(wait_ns) AS working_ns
+    FROM timed JOIN waits ON timed.rank = waits.rank WHERE coalesce(step, 1) > 0 GROUP BY waits.rank
 )
 SELECT ranked.rank, working_ns, sum(times_last) AS times_last, max(CASE WHEN place = 1 THEN own_ns END) AS own_ns,
     max(CASE WHEN place = 1 THEN repeated_ns END) AS repeated_ns, max(CASE WHEN place = 1 THEN chance_ns END) AS chance_ns,

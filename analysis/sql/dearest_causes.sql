@@ -1,8 +1,8 @@
 -- The steady rows of idle_totals, for each cause from the process that loses the largest share of its time to it. The
 -- other ranks wait for that one. Operators and Python are taken together with what is unknown.
 WITH worked AS (
-    SELECT run, pid, sum(coalesce(process_compute_ns + process_exposed_comm_ns + process_exposed_copy_ns + process_idle_ns, duration_ns)) AS worked_ns
-    FROM gpu_time GROUP BY run, pid
+    SELECT run, pid, sum(process_compute_ns + process_exposed_comm_ns + process_exposed_copy_ns + process_idle_ns) AS worked_ns
+    FROM gpu_totals GROUP BY run, pid
 ),
 steady AS (
     SELECT it.*, coalesce(wall_ns, worked_ns) AS wall_ns, coalesce(steps, 0) AS steps, worked_ns IS NOT NULL AS has_work,

@@ -2,7 +2,7 @@
 WITH totals AS (
     SELECT run, pid, rank, device, sum(compute_ns) AS compute_ns, sum(exposed_comm_ns) AS exposed_comm_ns,
         sum(exposed_copy_ns) AS exposed_copy_ns, sum(idle_ns) AS idle_ns
-    FROM gpu_time GROUP BY run, pid, rank, device
+    FROM gpu_totals GROUP BY run, pid, rank, device
 ),
 named AS (
     SELECT run, pid, device, max(uuid) AS uuid FROM devices GROUP BY run, pid, device

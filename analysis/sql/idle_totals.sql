@@ -11,14 +11,19 @@ WITH placed AS (
 ),
 windows AS (
     SELECT run, pid, rank, period, has_startup, cause, file, line, function, host_range,
-        CASE WHEN cause = 'operator' THEN operator END AS operator, sum(idle_ns) AS idle_ns, sum(between_steps_ns) AS between_steps_ns,
+        CASE WHEN cause = 'operator' THEN operator END AS operator, weight, sum(idle_ns) AS idle_ns, sum(between_steps_ns) AS between_steps_ns,
         sum(new_shapes_ns) AS new_shapes_ns, sum(pageable_ns) AS pageable_ns, sum(pageable_bytes) AS pageable_bytes,
         sum(calls) AS calls, sum(host_ns) AS host_ns
     FROM sites RIGHT JOIN placed ON sites.call_site = placed.call_site
-    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, start_ns
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, start_ns
 )
-SELECT run, pid, rank, period, has_startup, cause, file, line, function, host_range, operator, sum(idle_ns) AS idle_ns,
-    sum(between_steps_ns) AS between_steps_ns, sum(new_shapes_ns) AS new_shapes_ns, sum(pageable_ns) AS pageable_ns,
-    sum(pageable_bytes) AS pageable_bytes, sum(calls) AS calls, sum(host_ns) AS host_ns,
-    count(CASE WHEN idle_ns + pageable_ns >= 1000000 THEN 1 END) AS stalls
-FROM windows GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
+SELECT run, pid, rank, period, has_startup, cause, file, line, function, host_range, operator,
+    sum(idle_ns + coalesce(CAST(idle_ns * (weight * scale - 1) AS BIGINT), 0)) AS idle_ns,
+    sum(between_steps_ns + coalesce(CAST(between_steps_ns * (weight * scale - 1) AS BIGINT), 0)) AS between_steps_ns,
+    sum(new_shapes_ns + coalesce(CAST(new_shapes_ns * (weight * scale - 1) AS BIGINT), 0)) AS new_shapes_ns,
+    sum(pageable_ns + coalesce(CAST(pageable_ns * (weight * scale - 1) AS BIGINT), 0)) AS pageable_ns,
+    sum(pageable_bytes + coalesce(CAST(pageable_bytes * (weight * scale - 1) AS BIGINT), 0)) AS pageable_bytes,
+    sum(calls + coalesce(CAST(calls * (weight * scale - 1) AS BIGINT), 0)) AS calls,
+    sum(host_ns + coalesce(CAST(host_ns * (weight * scale - 1) AS BIGINT), 0)) AS host_ns,
+    sum(CASE WHEN idle_ns + pageable_ns >= 1000000 THEN coalesce(weight * scale, 1) ELSE 0 END) AS stalls
+FROM windows CROSS JOIN scaling GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11

@@ -2,6 +2,8 @@
 WITH warm AS (
     SELECT run, pid, min(start_ns) AS warm_ns FROM gpu_time WHERE step > 0 GROUP BY run, pid
 )
-SELECT coalesce(sum(pageable_copies), 0) AS copies, sum(pageable_bytes) AS bytes, sum(pageable_ns) AS total_ns
-FROM warm RIGHT JOIN gpu_time it ON warm.run = it.run AND warm.pid = it.pid
+SELECT coalesce(sum(pageable_copies + coalesce(CAST(pageable_copies * (weight * scale - 1) AS BIGINT), 0)), 0) AS copies,
+    sum(pageable_bytes + coalesce(CAST(pageable_bytes * (weight * scale - 1) AS BIGINT), 0)) AS bytes,
+    sum(pageable_ns + coalesce(CAST(pageable_ns * (weight * scale - 1) AS BIGINT), 0)) AS total_ns
+FROM warm RIGHT JOIN gpu_time it ON warm.run = it.run AND warm.pid = it.pid CROSS JOIN scaling
 WHERE pageable_copies > 0 AND (start_ns >= warm_ns OR (SELECT count(*) FROM warm) = 0)

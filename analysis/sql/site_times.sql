@@ -1,3 +1,5 @@
 -- The work of each call site, from the aggregates.
-SELECT call_site, sum(kernels) AS kernels, sum(copies) AS copies, sum(total_ns) AS total_ns, max(kernel) AS kernel
-FROM call_site_stats GROUP BY call_site
+SELECT call_site, sum(kernels + coalesce(CAST(kernels * (weight * scale - 1) AS BIGINT), 0)) AS kernels,
+    sum(copies + coalesce(CAST(copies * (weight * scale - 1) AS BIGINT), 0)) AS copies,
+    sum(total_ns + coalesce(CAST(total_ns * (weight * scale - 1) AS BIGINT), 0)) AS total_ns, max(kernel) AS kernel
+FROM call_site_stats CROSS JOIN scaling GROUP BY call_site

@@ -1,14 +1,16 @@
--- Each process's steps after its first, which warms up. `wall_ns` is the time of those that were traced, with their share of
--- the time between steps. A process that made only one step has that one.
+-- Each process's steps after its first, which warms up. `wall_ns` is the time of those that were traced or that weights
+-- stand for, with their share of the time between steps. A process that made only one step has that one.
 WITH timed AS (
-    SELECT run, pid, rank, step, start_ns, duration_ns, coalesce(sampled, true) AS is_traced FROM steps WHERE duration_ns IS NOT NULL
+    SELECT run, pid, rank, step, start_ns, duration_ns, weight, coalesce(sampled, true) AS is_traced
+    FROM steps WHERE duration_ns IS NOT NULL
 ),
 bounds AS (
     SELECT run, pid, rank, min(start_ns) AS first_ns, max(start_ns + duration_ns) AS end_ns, min(step) AS first_step,
         max(step) AS last_step, count(*) AS all_steps, sum(duration_ns) AS all_steps_ns,
         min(CASE WHEN step > 0 THEN start_ns END) AS warm_ns, sum(CASE WHEN step > 0 THEN duration_ns END) AS warm_steps_ns,
-        count(CASE WHEN step > 0 AND is_traced THEN 1 END) AS steps,
-        sum(CASE WHEN step > 0 AND is_traced THEN duration_ns END) AS traced_ns
+        CASE WHEN count(weight) > 0 THEN count(CASE WHEN step > 0 THEN 1 END) ELSE count(CASE WHEN step > 0 AND is_traced THEN 1 END) END AS steps,
+        CASE WHEN count(weight) > 0 THEN sum(CASE WHEN step > 0 THEN duration_ns END)
+            ELSE sum(CASE WHEN step > 0 AND is_traced THEN duration_ns END) END AS traced_ns
     FROM timed GROUP BY run, pid, rank
 ),
 phased AS (

@@ -7,11 +7,11 @@ macro_rules! analyses {
 const ALL: &[(&str, &str)] = analyses! {
     extent processes_by_end gpus lost pauses
     step_percentiles step_times slow_steps neighbours stored_neighbours stored_slow_steps slow_step_causes
-    ranks each_gpu typical_step
+    scaling highest_overhead stepping gpu_totals ranks each_gpu typical_step
     top_kernels top_kernel_stats top_ranges
     site_extent sites site_times stored_site_times peaks site_totals attribution
     top_lines top_model_lines line_parts top_operators matrix_products stack_times
-    stepping steady_gpus idle_gaps idle_rows idle_totals idle_causes dearest_causes slow_step_idle
+    steady_gpus idle_gaps idle_rows idle_totals idle_causes dearest_causes slow_step_idle
     interruptions lives memory_bins failed_allocations
     pageable_copies throttling counter_means hot_lines stalls
     members waits blame waited_for standouts late_ranks late_causes late_idle bandwidth ranks_seen silences hang_members

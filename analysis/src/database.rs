@@ -132,24 +132,31 @@ impl Database {
 
     /// Has the analyses that read `name` read the result of `other`, which has the same columns.
     pub(crate) async fn substitute(&self, name: &str, other: &str) -> Result<()> {
+        self.materialize_inputs(other).await?;
         let made = async { self.materialize(name, analyses::sql(other).context("there is no such file")?).await };
         made.await.with_context(|| format!("the analysis `{other}` failed"))
     }
 
-    /// Runs an analysis.
-    pub(crate) async fn rows(&self, name: &str) -> Result<Vec<Row>> {
-        let failed = |name| format!("the analysis `{name}` failed");
+    async fn materialize_inputs(&self, name: &str) -> Result<()> {
         for (input, sql) in analyses::inputs(name) {
             if !self.context.table_exist(input)? {
-                self.materialize(input, sql).await.with_context(|| failed(input))?;
+                self.materialize(input, sql).await.with_context(|| format!("the analysis `{input}` failed"))?;
             }
         }
+        Ok(())
+    }
+
+    /// Runs an analysis.
+    pub(crate) async fn rows(&self, name: &str) -> Result<Vec<Row>> {
+        self.materialize_inputs(name).await?;
         let started = std::time::Instant::now();
         let run = async {
             let result = self.query(analyses::sql(name).context("there is no such file")?).await?;
             Row::all(&result.try_collect::<Vec<_>>().await.map_err(explained)?)
         };
-        run.await.with_context(|| failed(name)).inspect(|_| tracing::debug!("{name} took {:.1?}", started.elapsed()))
+        run.await
+            .with_context(|| format!("the analysis `{name}` failed"))
+            .inspect(|_| tracing::debug!("{name} took {:.1?}", started.elapsed()))
     }
 
     /// Runs some analyses on the detail of these steps alone. That changes no answer of theirs, and lets whole row groups

@@ -10,7 +10,7 @@ use crate::Database;
 use crate::kernel_names::shortened;
 use crate::line_changes::{self, LineChange, file_name};
 use crate::page::{Block, Line, Page};
-use crate::report::lacks_detail;
+use crate::report::{ESTIMATED, lacks_detail};
 use crate::row::{Row, percent};
 use crate::step_change::{Bin, StepChange};
 
@@ -27,6 +27,8 @@ pub struct Profile {
     step_ns: f64,
     busy_ns: f64,
     lost: f64,
+    /// Whether its kernels and lines are those of samples.
+    estimated: bool,
     /// Null where it cannot be known.
     complete: Option<bool>,
     #[serde(skip)]
@@ -59,6 +61,7 @@ impl Profile {
             name,
             steps: steps.number("count"),
             step_ns: steps.number("p50_ns"),
+            estimated: tables.row("scaling").await?.has("scale"),
             busy_ns: if steps.has("p50_ns") { tables.row("typical_step").await?.number("busy_ns") } else { 0.0 },
             lost: completeness.missing.iter().fold(0.0, |all, loss| all + loss.count as f64),
             complete: completeness.is_complete(),
@@ -216,7 +219,8 @@ impl Diff {
     pub fn page(&self) -> Page {
         let mut page = Page::new("gputap diff".into(), format!("{} → {}", self.before.name, self.after.name));
         let recorded = [("Before", &self.before), ("After", &self.after)].into_iter().flat_map(|(name, side)| {
-            let details = side.completeness.details().into_iter().map(Block::Warning);
+            let estimated = side.estimated.then(|| ESTIMATED.to_owned());
+            let details = side.completeness.details().into_iter().chain(estimated).map(Block::Warning);
             [Block::Text(format!("{name}: {}", side.completeness.verdict()))].into_iter().chain(details)
         });
         page.add("What was recorded", recorded);

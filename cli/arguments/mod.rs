@@ -184,6 +184,9 @@ pub(crate) struct AttachFlags {
 pub(crate) struct CaptureFlags {
     #[command(flatten)]
     pub(crate) output: OutputFlags,
+    /// Trace only as many whole steps as cost the job this share of its time, such as 1%
+    #[arg(long, value_name = "PERCENT")]
+    pub(crate) max_overhead: Option<gputap_config::Budget>,
     /// `light` traces kernels and copies for a few seconds of each minute, and the rest always [default: full]
     #[arg(long, value_name = "NAME")]
     pub(crate) preset: Option<gputap_config::Preset>,

@@ -8,7 +8,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use crate::{
-    Bytes, CollectionPeriod, CounterName, Iterations, LightPattern, Pattern, PcMethod, PcUnit, Period, Preset,
+    Budget, Bytes, CollectionPeriod, CounterName, Iterations, LightPattern, Pattern, PcMethod, PcUnit, Period, Preset,
 };
 
 /// What is recorded in the job, and how.
@@ -19,6 +19,8 @@ pub struct Capture {
     /// The kinds of record to capture.
     #[serde(deserialize_with = "nonempty_kinds")]
     pub trace: Vec<Trace>,
+    /// The share of the job's time that tracing may cost. With it, only samples of the work are traced.
+    pub max_overhead: Option<Budget>,
     /// Whether all work on the GPU is traced, or only samples of that work.
     pub preset: Preset,
     /// How often a sample begins.
@@ -98,6 +100,11 @@ pub struct Capture {
 }
 
 impl Capture {
+    /// Whether only samples of the GPU's work are traced.
+    pub fn is_sampled(&self) -> bool {
+        self.max_overhead.is_some() || self.preset == Preset::Light
+    }
+
     /// How late a record can arrive. The vendor's library may hold a record back past one flush.
     pub fn lag(&self) -> Duration {
         2 * self.flush_every.0 + Duration::from_millis(500)
@@ -142,6 +149,7 @@ impl Default for Capture {
     fn default() -> Self {
         Self {
             trace: vec![Trace::Kernel, Trace::Copy, Trace::Marker, Trace::Launch],
+            max_overhead: None,
             preset: Preset::Full,
             sample_every: Period(Duration::from_secs(60)),
             sample_for: Period(Duration::from_secs(3)),

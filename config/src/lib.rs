@@ -20,7 +20,7 @@ pub use capture::{Capture, PauseCalls, Trace};
 pub use error::{Error, nearest, ranked};
 pub use hardware::{CounterName, Iterations, LightPattern, MAX_COUNTERS, PcMethod, PcUnit, Preset};
 pub use options::Options;
-pub use units::{Bytes, CollectionPeriod, JobId, Length, Pattern, Period, Secrets};
+pub use units::{Budget, Bytes, CollectionPeriod, JobId, Length, Pattern, Period, Secrets};
 
 /// A config is a page of text. The limit refuses a trace or a device that was named by mistake.
 const MAX_FILE_BYTES: u64 = 1 << 20;

@@ -18,7 +18,7 @@ macro_rules! from_string {
         }
     )*};
 }
-from_string!(Period, Length, Bytes, JobId, Pattern, CollectionPeriod, CounterName, LightPattern, Iterations);
+from_string!(Budget, Period, Length, Bytes, JobId, Pattern, CollectionPeriod, CounterName, LightPattern, Iterations);
 
 /// A length of time such as `"250ms"`, `"10s"` or `"1h 30m"`, from a millisecond to a year.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +31,20 @@ impl FromStr for Period {
         let time = Duration::from_nanos(text.parse::<Length>()?.0 as u64);
         let in_range = (Duration::from_millis(1)..=Duration::from_secs(366 * 86_400)).contains(&time);
         in_range.then_some(Self(time)).ok_or_else(|| format!("`{text}` is not between 1ms and a year"))
+    }
+}
+
+/// A share of the job's time, such as `"1%"`, which is 0.01.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Budget(pub f64);
+
+impl FromStr for Budget {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+        let budget = percent.filter(|percent| (0.01..=100.0).contains(percent)).map(|percent| Self(percent / 100.0));
+        budget.ok_or_else(|| format!("`{text}` is not a percentage between 0.01% and 100%, such as \"1%\""))
     }
 }
 

@@ -46,6 +46,7 @@ shared_columns! {
     sample: i64,
     device: i32,
     call_site: i64,
+    weight: i32,
 }
 
 fn origin_runs(records: &RecordBatch) -> Arc<[(Origin, Range<usize>)]> {

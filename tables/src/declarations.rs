@@ -113,10 +113,12 @@ tables! {
         backend: Option<Text>,
         /// True if it had to be handed over before it had ended, at a hang or at exit. Else null.
         unfinished: Option<bool>,
-        /// With the `light` preset, the period in which it was sampled, counted from 1970. Else null.
+        /// Where only samples are traced, a number that is the same within one sample of a process. Else null.
         sample: Option<i64>,
         /// Where it was launched from, in `call_sites`.
         call_site: Option<i64>,
+        /// In a sample, for how many like it it stands in an estimate of the whole run. It is 0 in a sample's first step. Null counts as 1.
+        weight: Option<i32>,
     }
 
     /// A copy or a memset. Columns that `kernels` has too mean the same.
@@ -155,10 +157,12 @@ tables! {
         graph_id: Option<i64>,
         /// The GPU that it went to, where that is known to be another.
         target_device: Option<i32>,
-        /// With the `light` preset, the period in which it was sampled. Else null.
+        /// The sample that it is in.
         sample: Option<i64>,
         /// Where it was launched from, in `call_sites`.
         call_site: Option<i64>,
+        /// For how many like it it stands.
+        weight: Option<i32>,
     }
 
     /// An allocation or a free, as the driver sees it: a framework's caching allocator makes few.
@@ -429,8 +433,10 @@ tables! {
         p99_ns: i64,
         /// The durations as `bucket:count` pairs, parted by spaces, which add up over rows. Bucket `i` ends at 2^((i + 1) / 128) seconds.
         histogram: Text,
-        /// True with the `light` preset: it has only the calls that fell into a sample. Else null.
+        /// True where only samples are traced: it has only the calls that fell into one. Else null.
         sampled: Option<bool>,
+        /// As in `kernels`. Multiply by it for an estimate of the whole run.
+        weight: Option<i32>,
     }
 
     /// A training step.
@@ -451,8 +457,10 @@ tables! {
         kernel_ns: Option<i64>,
         /// How long at least one of its kernels or copies was running.
         busy_ns: Option<i64>,
-        /// With the `light` preset, whether it fell into a sample. If not, `launches`, `kernel_ns` and `busy_ns` are null.
+        /// Where only samples are traced, whether it fell into one. If not, `launches`, `kernel_ns` and `busy_ns` are null.
         sampled: Option<bool>,
+        /// The `weight` of its kernels.
+        weight: Option<i32>,
     }
 
     /// Where one GPU's time went in one step, or in one second outside any step. It is worked out before any filter.
@@ -499,6 +507,8 @@ tables! {
         process_exposed_copy_ns: Option<i64>,
         /// The time in which none of the process's GPUs ran anything, given as `process_compute_ns` is.
         process_idle_ns: Option<i64>,
+        /// As in `kernels`. Multiply by it for an estimate of the whole run.
+        weight: Option<i32>,
     }
 
     /// A gap of a millisecond or more in which none of a process's GPUs worked. The ten longest of every ten seconds are kept.
@@ -543,6 +553,8 @@ tables! {
         calls: i64,
         /// The sum of their durations.
         host_ns: i64,
+        /// As in `kernels`. It is null for checkpoints, compiles and garbage collections, which are seen between samples too, and 0 for the other causes of a slow step there.
+        weight: Option<i32>,
     }
 
     /// What a process did in place of steps. Of the time between two steps, each name gets one row, from a millisecond.
@@ -581,6 +593,30 @@ tables! {
         call_site: Option<i64>,
     }
 
+    /// What sampling has cost a process so far. There is a row after each sample. All figures are shares of the time: 0.01 is 1%.
+    small Overhead = overhead of Overhead {
+        /// When it was measured.
+        time_ns: i64,
+        /// The step at that time.
+        step: Option<i64>,
+        /// By how much the steps are slower. It is measured, except for `unseen`.
+        ratio: f64,
+        /// The lower end of its 95% interval.
+        low: f64,
+        /// The upper end.
+        high: f64,
+        /// The part of `ratio` that is an estimate of what the vendor's library costs between samples.
+        unseen: f64,
+        /// By how much a traced step is slower than an untraced one, with the switching.
+        tracing: f64,
+        /// The part of the time that was traced.
+        traced: f64,
+        /// `max_overhead`.
+        budget: Option<f64>,
+        /// What the vendor's library does between samples: `off`, `idle` or `tracing`.
+        between_samples: Text,
+    }
+
     /// A finding about a running job. It gets a row when it is found, every five minutes while it holds, and when it no longer does.
     small Findings = findings of Finding {
         /// When it was judged.
@@ -617,7 +653,7 @@ tables! {
         calls: i64,
         /// The sum of their durations on the host.
         host_ns: i64,
-        /// The sum of the durations of the kernels that were launched directly in such a range.
+        /// The sum of the durations of the kernels that were launched directly in such a range, each times its `weight`.
         kernel_ns: i64,
     }
 
@@ -635,6 +671,8 @@ tables! {
         total_ns: i64,
         /// The name of the first of the kernels.
         kernel: Option<Text>,
+        /// As in `kernels`. Multiply by it for an estimate of the whole run.
+        weight: Option<i32>,
     }
 
     /// A reading of a GPU, or of a counter of Arm NN's, at one time.

@@ -1,6 +1,6 @@
 //! Names and numbers as people read them.
 
-use crate::declarations::Hang;
+use crate::declarations::{Hang, Overhead};
 
 /// A name as it may be shown on a terminal: with no control characters, and cut to `width` characters.
 pub fn printable(name: &str, width: usize) -> String {
@@ -34,6 +34,28 @@ pub fn human_bytes(bytes: f64) -> String {
     let units = [(1e9, "GB"), (1e6, "MB")];
     let (size, unit) = units.into_iter().find(|unit| bytes >= unit.0).unwrap_or((1e3, "kB"));
     format!("{:.1} {unit}", bytes / size)
+}
+
+/// A row of `overhead` in two sentences: what it is, and what it leaves out.
+pub fn describe_overhead(overhead: &Overhead) -> [String; 2] {
+    let percent = |share: f64| format!("{:.2}%", 100.0 * share);
+    let Overhead { ratio, low, high, unseen, traced, budget, .. } = *overhead;
+    let verdict = match budget {
+        Some(_) if overhead.between_samples == "tracing" => ", so the budget cannot be met".to_owned(),
+        Some(budget) if low > budget => format!(". The budget of {} is not met", percent(budget)),
+        _ => String::new(),
+    };
+    let unseen = match overhead.between_samples.as_str() {
+        "tracing" => format!("It cannot see tracing itself, which has to stay on between samples{verdict}"),
+        "idle" if unseen > 0.0 => {
+            format!("It cannot see the idle profiler between samples, for which {} is added{verdict}", percent(unseen))
+        }
+        "idle" => format!("It cannot see the idle profiler between samples, or the hooks that are always on{verdict}"),
+        _ => format!("It cannot see the hooks that are always on{verdict}"),
+    };
+    let [ratio, low, high] = [ratio, low, high].map(percent);
+    let measured = format!("Tracing {:.0}% of the time cost the job {ratio} ({low} to {high})", 100.0 * traced);
+    [measured, format!("That compares traced steps with untraced ones. {unseen}")]
 }
 
 /// A row of `hangs` as a sentence.

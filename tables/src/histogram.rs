@@ -30,6 +30,13 @@ impl Histogram {
     /// There are 2 to this power buckets between a duration and its double.
     pub const SCALE: i32 = 7;
 
+    /// A histogram of one duration.
+    pub fn of_one(duration_ns: i64) -> Self {
+        let mut histogram = Self::default();
+        histogram.add(duration_ns);
+        histogram
+    }
+
     /// Adds a duration.
     pub fn add(&mut self, duration_ns: i64) {
         self.add_sorted(&[duration_ns]);
@@ -59,6 +66,15 @@ impl Histogram {
             let total = self.buckets.entry(bucket).or_default();
             *total = total.saturating_add(count);
         }
+    }
+
+    /// The same, with each duration so many times.
+    #[must_use]
+    pub fn times(mut self, weight: i64) -> Self {
+        for sum in [&mut self.count, &mut self.total_ns].into_iter().chain(self.buckets.values_mut()) {
+            *sum = sum.saturating_mul(weight.max(0));
+        }
+        if weight > 0 { self } else { Self::default() }
     }
 
     fn widen(&mut self, count: i64, total_ns: i64, min_ns: i64, max_ns: i64) {

@@ -21,7 +21,7 @@ pub use causes::{Cause, has_blocked};
 pub use column::{Column, TextColumn};
 pub use completeness::{Completeness, IN_PROCESS, IN_RUN, IN_STORE, Missing, describe_loss};
 pub use declarations::*;
-pub use display::{counted, describe_hang, grouped, human_bytes, human_time, printable};
+pub use display::{counted, describe_hang, describe_overhead, grouped, human_bytes, human_time, printable};
 pub use histogram::Histogram;
 pub use operations::{is_collective, operation_named};
 pub use row::{ColumnInfo, Fields};

@@ -1,9 +1,12 @@
 //! What qualifies the rest of a report.
 
-use gputap_tables::counted;
+use gputap_tables::{Overhead, counted, describe_overhead};
 
 use super::{Report, lacks_detail};
 use crate::row::Row;
+
+pub(crate) const ESTIMATED: &str = "Only samples were traced. The counts and times of kernels, lines and idle time are \
+    estimates for the whole run. The steps and their times are exact.";
 
 fn death(row: &Row) -> Option<String> {
     let how = match row.text("ended").as_str() {
@@ -17,6 +20,19 @@ fn death(row: &Row) -> Option<String> {
 }
 
 impl Report {
+    /// What sampling cost, in sentences.
+    pub(super) fn overhead_in_words(&self) -> Option<String> {
+        let Some(row) = &self.overhead else {
+            let why = "It takes steps, and a sample of them after the first eight.";
+            return self.estimated.then(|| format!("The cost of tracing was not measured. {why}"));
+        };
+        let [ratio, low, high, unseen, traced] = ["ratio", "low", "high", "unseen", "traced"].map(|it| row.number(it));
+        let (budget, between_samples) =
+            (row.has("budget").then(|| row.number("budget")), row.text("between_samples").into());
+        let overhead = Overhead { ratio, low, high, unseen, traced, budget, between_samples, ..Overhead::default() };
+        Some(describe_overhead(&overhead).join(". ") + ".")
+    }
+
     pub(super) fn caveats(&self) -> Vec<String> {
         let mut all = self.source.completeness.details();
         if self.pauses.number("count") > 0.0 {
@@ -39,10 +55,11 @@ impl Report {
                 counted(self.extent.number("unfinished_kernels") as u64, "kernel", "kernels")
             ));
         }
-        if self.extent.flag("is_sampled") {
+        if self.estimated {
+            all.push(ESTIMATED.into());
+        } else if self.extent.flag("is_sampled") {
             all.push(
-                "Kernels and copies are samples, by the light preset. Their counts and times, and each rank's, cover \
-                 the samples alone."
+                "Kernels and copies are samples. Their counts and times, and each rank's, cover the samples alone."
                     .into(),
             );
         }

@@ -145,9 +145,10 @@ impl Report {
             "throttled" => "Have that GPU's cooling and power checked, or move the rank to another.",
             _ => "See whether it has more to do, such as longer sequences. If not, move it to another GPU.",
         };
+        let traced_ns = self.steady_ns() * self.overhead.as_ref().map_or(1.0, |overhead| overhead.number("traced"));
         let title = format!("Rank {} keeps the others waiting", late.text("rank"));
         let finding = Finding::new("late_rank", title, evidence, advice).at(late.place());
-        Some(Finding { rank: Some(late.whole("rank")), ..finding }.winning(late.number("late_ns") / self.steady_ns()))
+        Some(Finding { rank: Some(late.whole("rank")), ..finding }.winning(late.number("late_ns") / traced_ns))
     }
 
     fn has_an_idle_gpu(&self) -> Option<Finding> {

@@ -20,6 +20,7 @@ use serde::Serialize;
 
 use crate::Database;
 use crate::row::Row;
+pub(crate) use caveats::ESTIMATED;
 use findings::Finding;
 
 /// What a GPU's time is divided into.
@@ -54,6 +55,9 @@ pub struct Report {
     caveats: Vec<String>,
     losses: Vec<Row>,
     pauses: Row,
+    /// Whether the totals are scaled up from samples.
+    estimated: bool,
+    overhead: Option<Row>,
     findings: Vec<Finding>,
     #[serde(flatten)]
     code: code::Code,
@@ -115,6 +119,8 @@ impl Report {
             complete: source.completeness.is_complete(),
             losses: source.completeness.missing.iter().map(loss).collect(),
             pauses: tables.row("pauses").await?,
+            estimated: tables.row("scaling").await?.has("scale"),
+            overhead: tables.rows("highest_overhead").await?.pop(),
             findings: Vec::new(),
             processes: tables.rows("processes_by_end").await?,
             gpus: tables.rows("gpus").await?,

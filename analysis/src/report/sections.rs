@@ -31,6 +31,7 @@ impl Report {
         let verdict = self.source.completeness.verdict().to_owned();
         let verdict = if self.complete == Some(false) { Block::Warning(verdict) } else { Block::Text(verdict) };
         page.add("What was recorded", [verdict].into_iter().chain(self.caveats.iter().cloned().map(Block::Warning)));
+        page.add("Overhead", self.overhead_in_words().map(Block::Text));
         let findings = self.findings.iter().map(|finding| Block::Finding {
             title: finding.title.clone(),
             evidence: finding.evidence.clone(),

@@ -91,7 +91,8 @@ pub(super) fn details(Seen { pid, status }: &Seen, area: Rect, buffer: &mut Buff
     let chart = if status.recent_ns.is_empty() { 1 } else { (area.height / 4).clamp(2, 5) };
     let lines = if status.lines.is_empty() { 0 } else { (status.lines.len() as u16 + 2).min(area.height / 3) };
     let found = if status.findings.is_empty() { 0 } else { (status.findings.len() as u16 + 2).min(area.height / 3) };
-    let heights = [chart, found, status.sinks.len() as u16 + 2, status.losses.len() as u16 + 1, lines];
+    let heights =
+        [chart, found, status.sinks.len() as u16 + 2, (status.losses.len() + status.sampling.len()) as u16 + 1, lines];
     let heights = heights.into_iter().map(Constraint::Length).chain([Constraint::Fill(1)]);
     let [top, findings, sinks, losses, source, kernels] = area.layout(&Layout::vertical(heights));
     steps(status, top, buffer);
@@ -116,7 +117,8 @@ pub(super) fn details(Seen { pid, status }: &Seen, area: Rect, buffer: &mut Buff
         _ => Line::from("The data is complete so far."),
     };
     let lines = status.losses.iter().map(|line| Line::from(safe(line)).red());
-    Text::from_iter([verdict].into_iter().chain(lines)).render(losses, buffer);
+    let sampling = status.sampling.iter().map(|line| Line::from(safe(line) + "."));
+    Text::from_iter([verdict].into_iter().chain(lines).chain(sampling)).render(losses, buffer);
 
     shares("Top lines so far", ["launches", "line"], &status.lines).render(source, buffer);
     let title = if status.kernels.is_empty() { "Top kernels come with the first window" } else { "Top kernels so far" };

@@ -29,8 +29,10 @@ pub struct Launch {
     pub call_site: Option<i64>,
     /// The open step.
     pub step: Option<i64>,
-    /// With the `light` preset, the period of the sample.
+    /// The sample that it is in.
     pub sample: Option<i64>,
+    /// For how many like it its work stands.
+    pub weight: Option<i32>,
     /// Whether the capture was paused, so that the work is left out.
     pub is_paused: bool,
     /// Whether it launches several pieces of work, as a graph's launch does.

@@ -79,6 +79,7 @@ macro_rules! stamp {
         $row.step = $launch.step;
         $row.launch_ns = Some($launch.start_ns);
         $row.sample = $launch.sample;
+        $row.weight = $launch.weight;
         if $launch.marker.is_some() {
             $row.marker = $launch.marker;
         }
@@ -145,10 +146,11 @@ impl Correlator {
     /// Takes a launch.
     #[inline]
     pub fn launch(&mut self, correlation: u64, launch: Launch) {
+        self.has_untraced_launches |= launch.sample.is_some_and(|sample| sample > 0);
         self.launches.insert(correlation, launch);
     }
 
-    /// Notes a launch between two samples of the `light` preset.
+    /// Notes a launch between two samples.
     pub fn launch_untraced(&mut self) {
         self.has_untraced_launches = true;
     }

@@ -38,19 +38,21 @@ pub struct CauseTotal {
 impl CauseTotal {
     /// One row of `idle_stats`.
     pub(super) fn of(row: &IdleStat, place: Place, operator: Option<Text>, has_steps: bool) -> Self {
+        let weight = f64::from(row.weight.unwrap_or(1));
+        let idle_ns = weight * row.idle_ns as f64;
         Self {
             cause: Cause::named(&row.cause),
             place,
             operator,
             host_range: row.host_range.clone(),
-            between_steps_ns: if has_steps && row.step.is_none() { row.idle_ns as f64 } else { 0.0 },
-            idle_ns: row.idle_ns as f64,
-            new_shapes_ns: row.new_shapes_ns as f64,
-            pageable_ns: row.pageable_ns as f64,
-            pageable_bytes: row.pageable_bytes as f64,
-            calls: row.calls as f64,
-            host_ns: row.host_ns as f64,
-            stalls: f64::from(row.idle_ns.saturating_add(row.pageable_ns) >= STALL_NS),
+            between_steps_ns: if has_steps && row.step.is_none() { idle_ns } else { 0.0 },
+            idle_ns,
+            new_shapes_ns: weight * row.new_shapes_ns as f64,
+            pageable_ns: weight * row.pageable_ns as f64,
+            pageable_bytes: weight * row.pageable_bytes as f64,
+            calls: weight * row.calls as f64,
+            host_ns: weight * row.host_ns as f64,
+            stalls: weight * f64::from(row.idle_ns.saturating_add(row.pageable_ns) >= STALL_NS),
         }
     }
 

@@ -39,7 +39,7 @@ impl Period {
         let key = (total.cause.name(), total.place.clone(), total.operator.clone(), total.host_range.clone());
         if let Some((known, last_stalled_ns)) = self.totals.get_mut(&key) {
             if stalled_ns.is_some() && std::mem::replace(last_stalled_ns, stalled_ns) == stalled_ns {
-                total.stalls -= 1.0;
+                total.stalls = 0.0;
             }
             known.add(&total);
         } else if self.totals.len() < MAX_TOTALS {
@@ -99,7 +99,7 @@ impl Watched {
             [row.process_compute_ns, row.process_exposed_comm_ns, row.process_exposed_copy_ns, row.process_idle_ns];
         let wall_ns = parts.into_iter().flatten().reduce(i64::saturating_add).unwrap_or(row.duration_ns);
         if !self.has_steps {
-            self.add_time(wall_ns);
+            self.add_time(wall_ns.saturating_mul(row.weight.unwrap_or(1).into()));
         }
     }
 

@@ -323,5 +323,6 @@ fn to_row(device: Option<i32>, step: Option<i64>, start_ns: i64, totals: &Totals
         process_exposed_comm_ns: together.map(|it| it.busy_ns[1]),
         process_exposed_copy_ns: together.map(|it| it.busy_ns[2]),
         process_idle_ns: together.map(|it| it.idle_ns),
+        weight: None,
     }
 }

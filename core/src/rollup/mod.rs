@@ -11,6 +11,7 @@ mod phases;
 mod process;
 mod ranges;
 mod rows;
+mod samples;
 mod step_bounds;
 #[cfg(test)]
 mod tests;

@@ -17,6 +17,7 @@ use super::idle::{Boundary, Idle, Surroundings};
 use super::phases::Phases;
 use super::ranges::{RangeTotals, Unmarked, UnmarkedKey};
 use super::rows::RollupRows;
+use super::samples::Samples;
 use super::step_bounds::{Bounds, ClosedStep, Extent, StepBounds};
 use super::untraced::Stretches;
 use super::work::{Kind, Work, WorkQueue};
@@ -55,7 +56,9 @@ pub struct ProcessRollup {
     /// The last closed step, and whether it lacked work.
     previous: Option<(Bounds, bool)>,
     breakdown: Breakdown,
-    sample: u8,
+    samples: Samples,
+    /// The end of the last closed step, if that lies between two samples.
+    untraced_until_ns: Option<i64>,
     pauses: Stretches,
     spans: Vec<HostSpan>,
     gaps: Gaps,
@@ -164,13 +167,19 @@ impl ProcessRollup {
         self.is_without_work = false;
         self.call_sites.add(batch, rows.clone());
         let columns = batch.shared_columns();
-        let (Some(starts), Some(durations), Some(steps), Some(samples), Some(devices)) =
-            (columns.start_ns, columns.duration_ns, columns.step, columns.sample, columns.device)
-        else {
+        let (Some(starts), Some(durations), Some(steps), Some(samples), Some(devices), Some(weights), Some(launches)) = (
+            columns.start_ns,
+            columns.duration_ns,
+            columns.step,
+            columns.sample,
+            columns.device,
+            columns.weight,
+            columns.launch_ns,
+        ) else {
             return;
         };
         let mut all = Vec::with_capacity(rows.len());
-        let mut last_gpu = None;
+        let (mut last_gpu, mut held_up_ns) = (None, Vec::new());
         for row in rows {
             let Some(duration_ns) = durations.get(row) else { continue };
             let device = devices.get(row);
@@ -185,8 +194,13 @@ impl ProcessRollup {
                 step: steps.get(row).and_then(|step| step.try_into().ok()).unwrap_or(-1),
                 gpu,
                 kind: kind_of(row),
-                sample: samples.get(row).unwrap_or(0) as u8,
+                sample: self.samples.place_of((samples.get(row), weights.get(row))),
             });
+            if weights.get(row) == Some(0)
+                && launches.get(row).is_some_and(|it| start_ns.saturating_sub(it) > LONG_GAP_NS)
+            {
+                held_up_ns.push(start_ns);
+            }
         }
         let complete_at = all.iter().map(|work| work.end_ns).max().and_then(|end_ns| self.complete_at(end_ns));
         for run in all.chunk_by(|a, b| a.step == b.step).filter(|run| run[0].step >= 0) {
@@ -195,6 +209,8 @@ impl ProcessRollup {
                 extent.first_ns = extent.first_ns.min(work.start_ns);
                 extent.end_ns = extent.end_ns.max(work.end_ns);
             }
+            extent.weight = self.samples.at(run[0].sample).1;
+            extent.is_behind_untraced = extent.weight == Some(0) && held_up_ns.contains(&extent.first_ns);
             if run[0].kind != Kind::Copy {
                 (extent.first_kernel_ns, extent.kernels) = (extent.first_ns, run.len() as i64);
             }
@@ -221,7 +237,8 @@ impl ProcessRollup {
                 }
                 continue;
             };
-            let tid = kernels.tid.get(row);
+            let (tid, kernel_ns) =
+                (kernels.tid.get(row), kernel_ns.saturating_mul(kernels.weight.get(row).unwrap_or(1).into()));
             if let Some(total) = totals.of(row, start_ns) {
                 total.kernel_ns = total.kernel_ns.saturating_add(kernel_ns);
                 if let Some(tid) = tid.filter(|_| std::mem::replace(&mut launcher, tid) != tid) {
@@ -327,6 +344,10 @@ impl ProcessRollup {
         }
         let work = until_ns.map(|until_ns| self.queue.take(until_ns)).unwrap_or_default();
         work.iter().for_each(|work| self.sweep(work, &spans, &ranges));
+        if let Some(until_ns) = self.untraced_until_ns.take_if(|until_ns| self.queue.begins_after(*until_ns)) {
+            let around = Surroundings { untraced: &self.breakdown.untraced, ranges: &ranges };
+            self.idle.add_untraced_time(self.breakdown.reach_ns().unwrap_or(until_ns), until_ns, &around);
+        }
         self.spans = spans;
         self.gaps.explain(&self.spans);
         if let Some((previous, _)) = self.previous {
@@ -353,6 +374,8 @@ impl ProcessRollup {
             self.call_sites.flush();
             self.unflushed_since = (self.queue.bytes() > 0).then_some(now);
         }
+        self.samples.weigh(&mut self.breakdown.rows, self.idle.rows());
+        self.samples.forget_rows();
         let (idle_stats, host_samples, filtered_samples) = self.idle.take_output();
         RollupRows {
             idle_stats,
@@ -387,19 +410,21 @@ impl ProcessRollup {
                 .write_named((i64::MIN, bounds.start_ns), &Phase { start_ns: bounds.start_ns, ..Phase::default() });
         }
         self.breakdown.add_boundary(bounds.start_ns, Some(bounds.step));
-        let is_slow = self.is_slow(bounds.end_ns.saturating_sub(bounds.start_ns));
-        self.idle.add_boundary(Boundary { at_ns: bounds.start_ns, step: Some(bounds.step), is_slow });
+        let excess_ns = self.excess_ns(bounds.end_ns.saturating_sub(bounds.start_ns));
+        self.idle.add_boundary(Boundary { at_ns: bounds.start_ns, step: Some(bounds.step), excess_ns });
     }
 
-    fn is_slow(&mut self, step_ns: i64) -> bool {
+    /// By how much a slow step is longer than usual, and 0 for any other.
+    fn excess_ns(&mut self, step_ns: i64) -> i64 {
         let mut recent_ns = Vec::from_iter(self.recent_steps_ns.iter().copied());
         self.recent_steps_ns.pop_front_if(|_| recent_ns.len() == COMPARED_STEPS);
         self.recent_steps_ns.push_back(step_ns);
         recent_ns.sort_unstable();
-        recent_ns.get(recent_ns.len().saturating_sub(1) / 2).is_some_and(|&ns| step_ns as f64 > SLOW_STEP * ns as f64)
+        let usual_ns = recent_ns.get(recent_ns.len().saturating_sub(1) / 2);
+        usual_ns.filter(|&&ns| step_ns as f64 > SLOW_STEP * ns as f64).map_or(0, |&ns| step_ns.saturating_sub(ns))
     }
 
-    fn close_step(&mut self, ClosedStep { bounds, row, lacks_work }: ClosedStep, ranges: &[&HostSpan]) {
+    fn close_step(&mut self, ClosedStep { bounds, row, lacks_work, has_work }: ClosedStep, ranges: &[&HostSpan]) {
         // A step whose only trace is a kernel with no time has no place.
         if row.is_none() && bounds.start_ns == bounds.end_ns {
             return;
@@ -407,7 +432,9 @@ impl ProcessRollup {
         self.begin_step(bounds, ranges);
         self.breakdown.add_boundary(bounds.end_ns, None);
         self.idle.add_boundary(Boundary { at_ns: bounds.end_ns, ..Boundary::default() });
-        if lacks_work {
+        let is_between_samples = !has_work && self.samples.exist();
+        self.untraced_until_ns = if is_between_samples { Some(bounds.end_ns) } else { self.untraced_until_ns };
+        if lacks_work || is_between_samples {
             let from_ns = self.previous.map_or(bounds.start_ns, |(previous, _)| previous.end_ns.min(bounds.start_ns));
             self.breakdown.untraced.add(from_ns, bounds.end_ns);
         }
@@ -432,8 +459,9 @@ impl ProcessRollup {
     #[inline]
     fn sweep(&mut self, work: &Work, spans: &[HostSpan], ranges: &[&HostSpan]) {
         let reach_ns = self.breakdown.reach_ns().unwrap_or(work.start_ns);
-        if std::mem::replace(&mut self.sample, work.sample) != work.sample {
-            self.breakdown.untraced.add(reach_ns, work.start_ns);
+        let stamp = self.samples.at(work.sample);
+        if stamp.0 != self.samples.current.0 {
+            self.breakdown.untraced.extend(reach_ns, work.start_ns);
         }
         let around = Surroundings { untraced: &self.breakdown.untraced, ranges };
         if let Some((cause, call_site)) = self.idle.add_work(work, reach_ns, &around)
@@ -444,6 +472,10 @@ impl ProcessRollup {
             self.gaps.add(Gap { start_ns: reach_ns, duration_ns, step, cause, call_site, ..Gap::default() }, spans);
         }
         self.breakdown.add(work);
+        if stamp != self.samples.current {
+            self.samples.weigh(&mut self.breakdown.rows, self.idle.rows());
+            self.samples.current = stamp;
+        }
     }
 }
 

@@ -23,11 +23,21 @@ pub(super) struct Extent {
     pub(super) first_kernel_ns: i64,
     pub(super) end_ns: i64,
     pub(super) kernels: i64,
+    pub(super) weight: Option<i32>,
+    /// Whether it is the first step of a sample, and its work has had to wait for work that was not traced.
+    pub(super) is_behind_untraced: bool,
 }
 
 impl Default for Extent {
     fn default() -> Self {
-        Self { first_ns: i64::MAX, first_kernel_ns: i64::MAX, end_ns: i64::MIN, kernels: 0 }
+        Self {
+            first_ns: i64::MAX,
+            first_kernel_ns: i64::MAX,
+            end_ns: i64::MIN,
+            kernels: 0,
+            weight: None,
+            is_behind_untraced: false,
+        }
     }
 }
 
@@ -54,6 +64,7 @@ pub(super) struct ClosedStep {
     pub(super) row: Option<Step>,
     /// Whether some of its kernels were filtered out before they were stored.
     pub(super) lacks_work: bool,
+    pub(super) has_work: bool,
 }
 
 /// One process's open steps.
@@ -84,6 +95,9 @@ impl StepBounds {
 
     pub(super) fn add_work(&mut self, step: i64, extent: Extent, complete_at: Option<Instant>) {
         if let Some(OpenStep { work, .. }) = self.step(step, complete_at) {
+            if extent.first_ns < work.first_ns {
+                (work.weight, work.is_behind_untraced) = (extent.weight, extent.is_behind_untraced);
+            }
             work.first_ns = work.first_ns.min(extent.first_ns);
             work.first_kernel_ns = work.first_kernel_ns.min(extent.first_kernel_ns);
             work.end_ns = work.end_ns.max(extent.end_ns);
@@ -118,6 +132,7 @@ impl StepBounds {
         let next_begins_ns = steps.next().map_or(i64::MAX, |(_, next)| next.work.first_kernel_ns);
         let work_end_ns = work.end_ns.min(next_begins_ns).max(work.first_ns);
         let previous_ns = self.last_work_end_ns.filter(|_| self.last_closed == step.checked_sub(1));
+        let previous_ns = previous_ns.or(work.is_behind_untraced.then_some(work.first_ns));
         let (start_ns, end_ns) = match range {
             Some((start_ns, end_ns)) => (previous_ns.map_or(start_ns, |it| it.max(start_ns)), end_ns.max(work_end_ns)),
             None => (previous_ns.unwrap_or(work.first_ns), work_end_ns),
@@ -159,8 +174,11 @@ impl StepBounds {
             row.start_ns = bounds.start_ns;
             row.duration_ns = Some(bounds.end_ns.saturating_sub(bounds.start_ns));
         }
+        if let Some(row) = &mut row {
+            row.weight = row.weight.or(work.weight);
+        }
         let lacks_work = row.as_ref().is_some_and(|row| row.launches > Some(work.kernels));
-        Some(ClosedStep { bounds, row, lacks_work })
+        Some(ClosedStep { bounds, row, lacks_work, has_work: work_end_ns.is_some() })
     }
 }
 

@@ -21,6 +21,12 @@ impl Stretches {
         }
     }
 
+    /// Adds the time from `from_ns` to `to_ns` or, if some of it is in a stretch already, the time from that stretch on.
+    pub(super) fn extend(&mut self, from_ns: i64, to_ns: i64) {
+        let next = self.0.get(self.0.partition_point(|stretch| stretch.1 <= from_ns));
+        self.add(next.filter(|next| next.0 < to_ns).map_or(from_ns, |next| next.0.max(from_ns)), to_ns);
+    }
+
     /// Ends the pause that is open, if there is one.
     pub(super) fn resume(&mut self, time_ns: i64) {
         if let Some((from_ns, _)) = self.0.pop_if(|last| last.1 == i64::MAX) {

@@ -21,7 +21,7 @@ pub(super) struct Work {
     /// Its GPU's position in the breakdown.
     pub(super) gpu: u16,
     pub(super) kind: Kind,
-    /// The low bits of the period in which it was sampled.
+    /// The place of its sample and its weight in the process's [`super::samples::Samples`].
     pub(super) sample: u8,
 }
 
@@ -61,6 +61,11 @@ impl WorkQueue {
     /// The time before which all work has arrived by `now`.
     pub(super) fn complete_until(&self, now: Instant) -> Option<i64> {
         self.chunks.iter().take_while(|chunk| chunk.complete_at.is_some_and(|at| at <= now)).map(Self::after).max()
+    }
+
+    /// Whether all work that waits begins at or after this time.
+    pub(super) fn begins_after(&self, time_ns: i64) -> bool {
+        self.chunks.iter().all(|chunk| chunk.work[chunk.taken].start_ns >= time_ns)
     }
 
     /// The time before which the oldest eighth of the work began.

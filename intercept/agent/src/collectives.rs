@@ -19,6 +19,8 @@ const WITH_OWN_MEMBERS: [&str; 3] = ["CommInitRank", "CommDestroy", "CommAbort"]
 
 /// How many streams are being captured into graphs.
 pub(crate) static OPEN_CAPTURES: AtomicU32 = AtomicU32::new(0);
+/// Whether the process has called NCCL or RCCL.
+pub(crate) static HAS_COLLECTIVES: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
 
 /// The arguments of a call, as far as they are known.
 #[derive(Clone, Copy, Default)]
@@ -40,6 +42,7 @@ impl Thread {
     pub(crate) fn enter_collective_call(&mut self, function: Name<'_>, arguments: Arguments) {
         let name = function.bytes.strip_prefix(b"nccl").unwrap_or_default();
         let starts_with_any = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
+        HAS_COLLECTIVES.store(true, Relaxed);
         let open = &mut self.collectives;
         open.call_depth += 1;
         match name {
@@ -75,6 +78,7 @@ impl Thread {
         let mut flags = CollectiveFlags::empty();
         flags.set(CollectiveFlags::FIRST, !self.collectives.awaits_kernel);
         flags.set(CollectiveFlags::CAPTURED, OPEN_CAPTURES.load(Relaxed) > 0);
+        flags.set(CollectiveFlags::UNSAMPLED, self.session.is_between_samples());
         self.collectives.awaits_kernel = true;
         let record = Collective { sequence, ..self.collective_record(function, arguments, flags) };
         self.emitter.emit(&record, &[function]);

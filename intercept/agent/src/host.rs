@@ -91,7 +91,10 @@ impl Thread {
         let (step, call_site) = match requested {
             0 => (self.session.host.allocator_step.load(Relaxed), 0),
             // As for a launch, so that the backward pass gets the line of the forward pass.
-            _ => (self.step(), self.call_site(Work { identity: 0, is_kernel: false })),
+            _ if !self.session.is_between_samples() => {
+                (self.step(), self.call_site(Work { identity: 0, is_kernel: false }))
+            }
+            _ => (self.step(), self.stack_site()),
         };
         let (time, device) = (self.session.now(), device as u32);
         let record = AllocatorState { time, allocated, reserved, peak, limit, requested, call_site, device, step };

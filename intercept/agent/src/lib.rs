@@ -47,6 +47,7 @@ mod python;
 mod ranges;
 mod rank;
 mod rocm;
+mod sampling;
 mod select;
 mod session;
 mod steps;

@@ -20,6 +20,9 @@ pub(crate) struct OpenCall {
     pub(crate) start: u64,
     pub(crate) step: u32,
     pub(crate) flags: CallFlags,
+    /// As in the ring's record, as is `weight`.
+    pub(crate) sample: u32,
+    pub(crate) weight: u32,
     /// On AMD, how many kernels and copies the call has enqueued. `None` if such work does not count as the call's.
     pub(crate) enqueued: Option<u32>,
 }

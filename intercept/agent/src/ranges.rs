@@ -69,6 +69,7 @@ impl Thread {
             if let RangeKind::Pushed = kind {
                 self.ranges.own_step.open(step, family);
             }
+            self.step_has_begun();
         }
     }
 

@@ -12,6 +12,7 @@ use crate::call_sites::CallSites;
 use crate::host::Host;
 use crate::python::{self, Python};
 use crate::rank::RankSources;
+use crate::sampling::Sampling;
 use crate::steps::Steps;
 use crate::sys::{AtomicRef, ForkHandler, sleep_briefly};
 
@@ -26,6 +27,8 @@ pub(crate) struct Session {
     pub(crate) python: Python,
     pub(crate) call_sites: CallSites,
     pub(crate) host: Host,
+    /// `None` where everything is traced.
+    pub(crate) sampling: Option<Sampling>,
     pub(crate) rank_sources: RankSources,
     pub(crate) pid: u32,
     /// The serial number of the latest span, which is a range that any thread may end.
@@ -140,6 +143,7 @@ impl Session {
             python: Python::new(),
             call_sites: CallSites::default(),
             host: Host::default(),
+            sampling: Sampling::new(&settings),
             rank_sources,
             settings,
             segment,
@@ -171,8 +175,15 @@ impl Session {
         self.control().resume_count().load(Relaxed) == 0 || self.has_stepped_aside.load(Relaxed)
     }
 
+    /// Whether the work that is launched now lies between two samples.
+    #[inline]
+    pub(crate) fn is_between_samples(&self) -> bool {
+        self.sampling.as_ref().is_some_and(|sampling| !sampling.is_tracing())
+    }
+
     pub(crate) fn end_step_range(&self, step: u32) {
         self.steps.end_range(step);
+        self.sampling.iter().for_each(Sampling::step_ends);
         if self.python.has_allocator() && self.allocator_falls_due(step) {
             self.python.poll_after_next_launch();
         }

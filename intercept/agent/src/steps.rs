@@ -82,6 +82,11 @@ impl Steps {
         self.begun.load(Relaxed)
     }
 
+    /// Whether a step has begun, or the framework has said that it will report them.
+    pub(crate) fn are_expected(&self) -> bool {
+        self.begun() > 0 || lock(&self.state).is_framework_announced
+    }
+
     fn open_next(&self, state: &mut State) -> u32 {
         if !std::mem::take(&mut state.reuses_last_number) {
             self.begun.fetch_add(1, Relaxed);

@@ -85,7 +85,11 @@ impl Thread {
         let flags = if self.session.is_paused() { CallFlags::PAUSED } else { CallFlags::empty() };
         self.session.python.before_work(self);
         let step = self.step();
-        OpenCall { correlation, function: 0, call_site: 0, start: self.session.now(), step, flags, enqueued: None }
+        let mut call = OpenCall { correlation, start: self.session.now(), step, flags, ..OpenCall::default() };
+        if let Some(sampling) = &self.session.sampling {
+            sampling.stamp(&mut call);
+        }
+        call
     }
 
     /// Writes an API call that ends now, with the innermost open range.
@@ -99,6 +103,8 @@ impl Thread {
             correlation: call.correlation,
             marker: marker.id,
             call_site: call.call_site,
+            sample: call.sample,
+            weight: call.weight,
             step: call.step,
             flags: call.flags,
             api: api as u16,

@@ -49,7 +49,11 @@ settings! {
     lossless: bool,
     /// How often the vendor's library is asked for its records.
     flush_ms: u64,
-    /// How often a sample of the GPU's work begins; 0 to trace all of it.
+    /// The share of the job's time that tracing may cost; 0 for no limit.
+    max_overhead: f64,
+    /// After how long gputap takes a silence for a hang.
+    hang_after_ms: u64,
+    /// With no such limit, how often a sample of the GPU's work begins; 0 to trace all of it.
     sample_every_ms: u64,
     /// How long a sample lasts.
     sample_for_ms: u64,

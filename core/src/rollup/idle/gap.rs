@@ -1,13 +1,17 @@
 //! Divides one gap among its causes. What was recorded exactly comes first, then the samples, then a synchronization
 //! before the gap. In a short gap, the synchronization comes before the samples.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use gputap_tables::{Cause, Text};
 
 use super::host::Entry;
 use super::launches::Launch;
-use super::{Blame, Idle, QUEUED_GAP_NS, SAMPLED_GAP_NS};
+use super::{Blame, Boundary, Idle, QUEUED_GAP_NS, SAMPLED_GAP_NS};
 use crate::rollup::breakdown::LONG_GAP_NS;
 use crate::rollup::gaps::HostSpan;
+use crate::rollup::samples::is_always_counted;
 use crate::rollup::untraced::Stretches;
 
 /// Samples explain this much more time than they stand for, since a gap begins and ends between two of them.
@@ -123,14 +127,19 @@ impl Idle {
 
     fn explain_piece(&mut self, piece: Piece, gap: &mut Gap, around: &Surroundings<'_>) {
         let Piece { from_ns, to_ns, .. } = piece;
-        let (waits, mut samples) = self.take_rows(to_ns);
         let untraced_ns = around.untraced.overlap(from_ns, to_ns);
+        self.is_untraced = untraced_ns > 0;
+        let (waits, mut samples) = self.take_rows(to_ns);
+        self.is_untraced = false;
         let is_sampled = gap.length_ns >= SAMPLED_GAP_NS && untraced_ns == 0;
         for sample in &mut samples {
             *sample = if is_sampled { self.in_operator(*sample, &gap.launch) } else { *sample };
-            self.release_sample(sample, is_sampled || self.window.current.is_slow);
+            self.release_sample(sample, is_sampled || self.window.current.excess_ns > 0);
         }
         let mut left_ns = to_ns.saturating_sub(from_ns) - untraced_ns;
+        if untraced_ns > 0 && self.is_live {
+            self.charge_untraced_stall(piece, gap, std::mem::take(&mut samples));
+        }
         if untraced_ns > 0 || gap.length_ns < QUEUED_GAP_NS {
             let cause = if untraced_ns > 0 { Cause::Unknown } else { Cause::LaunchOverhead };
             return self.charge(gap, (cause, None), left_ns, None);
@@ -159,6 +168,42 @@ impl Idle {
         self.charge(gap, (rest, None), left_ns - part_ns, host_range);
     }
 
+    /// Between samples, the GPU is taken to be idle for as much as a slow step is too long, and for a stall between steps.
+    /// What the host did most is blamed first: a checkpoint, a compile or a collection, then data loading, then a sample.
+    fn charge_untraced_stall(&mut self, piece: Piece, gap: &mut Gap, mut samples: Vec<Entry>) {
+        let Boundary { step, excess_ns, .. } = self.window.current;
+        let mut left_ns =
+            if step.is_some() { excess_ns } else { i64::MAX }.min(piece.to_ns.saturating_sub(piece.from_ns));
+        self.window.is_untraced |= excess_ns > 0 && !samples.is_empty();
+        let counts = |it: &&Entry| {
+            (step.is_some() || is_always_counted(it.cause))
+                && (it.cause == Cause::GarbageCollection || self.is_driver(it.tid))
+        };
+        let mut events: Vec<_> = self.active.iter().filter(counts).copied().collect();
+        events.sort_by_key(|event| event.cause);
+        self.window.is_untraced |= excess_ns > 0 && !events.is_empty();
+        let mut covered = Stretches::default();
+        for event in events {
+            let (from_ns, to_ns) = (event.start_ns.max(piece.from_ns), event.end_ns.min(piece.to_ns));
+            let own_ns = (to_ns.saturating_sub(from_ns) - covered.overlap(from_ns, to_ns)).clamp(0, left_ns);
+            covered.add(from_ns, to_ns);
+            self.charge(gap, (event.cause, event.call_site), own_ns, None);
+            left_ns -= own_ns;
+        }
+        samples.retain(|it| it.tid == self.driver && covered.overlap(it.start_ns, it.start_ns.saturating_add(1)) == 0);
+        let mut lines = BTreeMap::<Blame, i64>::new();
+        for sample in samples {
+            let sampled_ns = lines.entry((sample.cause, sample.call_site)).or_default();
+            *sampled_ns = sampled_ns.saturating_add(sample.duration_ns());
+        }
+        let mut lines = Vec::from_iter(lines);
+        lines.sort_by_key(|line| Reverse(line.1));
+        for (blame, sampled_ns) in lines.into_iter().filter(|line| step.is_some() || is_always_counted(line.0.0)) {
+            self.charge(gap, blame, sampled_ns.min(left_ns), None);
+            left_ns -= sampled_ns.min(left_ns);
+        }
+    }
+
     /// A sample at the line of the launch that ends the gap is in that launch's operator.
     fn in_operator(&mut self, sample: Entry, launch: &Launch) -> Entry {
         let (own, next) = (self.launches.site(sample.call_site), self.launches.site(launch.call_site));
@@ -177,6 +222,7 @@ impl Idle {
         let holds_up =
             |it: &&Entry| it.cause == Cause::GarbageCollection || it.tid == gap.launch.tid || self.is_driver(it.tid);
         events.extend(self.active.iter().filter(holds_up));
+        events.extend(self.host.waits.front().filter(|wait| wait.end_ns <= gap.end_ns).filter(holds_up));
         events.retain(|event| !piece.is_after_launch || event.cause <= Cause::Compile);
         events.sort_by_key(|event| event.cause);
         let (mut covered, mut all_ns) = (Stretches::default(), 0);

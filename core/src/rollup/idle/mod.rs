@@ -15,6 +15,7 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 use gputap_tables::{Batch, Cause, HostSample, IdleStat};
 
+use super::samples::is_always_counted;
 use super::work::{Kind, Work};
 pub(super) use gap::Surroundings;
 use host::{Entry, Host};
@@ -60,6 +61,8 @@ pub(super) struct Idle {
     cursor_ns: i64,
     /// Before this time no row falls due, and no window ends.
     quiet_until_ns: i64,
+    /// Whether the time that is being explained lies between two samples.
+    is_untraced: bool,
     pub(super) has_samples: bool,
 }
 
@@ -132,6 +135,12 @@ impl Idle {
         self.explain_gap(from_ns.min(to_ns), to_ns, Launch::default(), around);
     }
 
+    /// Takes the time from the last work to the end of a step that lies between two samples.
+    pub(super) fn add_untraced_time(&mut self, reach_ns: i64, to_ns: i64, around: &Surroundings<'_>) {
+        self.close_copy(i64::MAX);
+        self.explain_gap(reach_ns.max(self.cursor_ns).min(to_ns), to_ns, Launch::default(), around);
+    }
+
     #[cold]
     fn close_copy(&mut self, next_kernel_ns: i64) {
         let Some(OpenCopy { work, launch }) = self.open_copy.take() else { return };
@@ -173,7 +182,7 @@ impl Idle {
         loop {
             let next = self.window.take_boundary(to_ns);
             let (_, samples) = self.take_rows(next.map_or(to_ns, |next| next.at_ns));
-            let keeps = keeps_all || self.window.current.is_slow;
+            let keeps = keeps_all || self.window.current.excess_ns > 0;
             samples.iter().for_each(|sample| self.release_sample(sample, keeps));
             match next {
                 Some(next) => self.begin_window(next),
@@ -220,6 +229,9 @@ impl Idle {
 
     fn write_exact(&mut self, entry: &Entry) {
         self.host.keep(entry, self.window.current.step, true);
+        if self.is_untraced && !is_always_counted(entry.cause) {
+            return;
+        }
         let total = self.window.total((entry.cause, entry.call_site), None);
         total.calls += 1;
         total.host_ns = total.host_ns.saturating_add(entry.duration_ns());
@@ -255,6 +267,11 @@ impl Idle {
             self.pass(i64::MAX, true);
             self.begin_window(Boundary::default());
         }
+    }
+
+    /// The rows of `idle_stats` that are complete.
+    pub(super) fn rows(&mut self) -> &mut [IdleStat] {
+        &mut self.window.rows
     }
 
     /// The rows that are complete, and how many rows of `host_samples` were left out.

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use gputap_tables::{Cause, IdleStat, Text};
 
+use crate::rollup::samples::is_always_counted;
+
 const SECOND_NS: i64 = 1_000_000_000;
 /// Steps with no work after them wait for some. Past this many boundaries, the oldest are forgotten.
 const MAX_BOUNDARIES: usize = 1 << 16;
@@ -16,7 +18,8 @@ pub(in crate::rollup) type Blame = (Cause, Option<i64>);
 pub(in crate::rollup) struct Boundary {
     pub(in crate::rollup) at_ns: i64,
     pub(in crate::rollup) step: Option<i64>,
-    pub(in crate::rollup) is_slow: bool,
+    /// By how much a slow step is longer than usual, and else 0.
+    pub(in crate::rollup) excess_ns: i64,
 }
 
 #[derive(Default)]
@@ -24,6 +27,8 @@ pub(super) struct Window {
     /// Where the window began.
     pub(super) current: Boundary,
     pub(super) has_begun: bool,
+    /// Whether it is a slow step between two samples. Its rows explain that step, and count for nothing in an estimate.
+    pub(super) is_untraced: bool,
     coming: VecDeque<Boundary>,
     totals: BTreeMap<(Blame, Option<Text>), IdleStat>,
     /// It is added to for nearly every kernel, so it is not in the map.
@@ -61,9 +66,11 @@ impl Window {
     pub(super) fn begin(&mut self, next: Boundary) {
         self.total((Cause::LaunchOverhead, None), None).idle_ns += std::mem::take(&mut self.launch_overhead_ns);
         let Boundary { at_ns: start_ns, step, .. } = std::mem::replace(&mut self.current, next);
+        let is_untraced = std::mem::take(&mut self.is_untraced);
         for (((cause, call_site), host_range), total) in std::mem::take(&mut self.totals) {
             if total != IdleStat::default() {
-                self.rows.push(IdleStat { start_ns, step, cause: cause.name(), call_site, host_range, ..total });
+                let (cause, weight) = (cause.name(), (!is_always_counted(cause)).then_some(i32::from(!is_untraced)));
+                self.rows.push(IdleStat { start_ns, step, cause, call_site, host_range, weight, ..total });
             }
         }
     }

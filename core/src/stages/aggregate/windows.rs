@@ -10,8 +10,8 @@ use gputap_tables::{Fields, Histogram, Kernel, KernelStat, Text, unix_now_ns};
 
 use super::due::Due;
 
-/// A kernel's name and its device.
-type Key = (Text, Option<i32>);
+/// A kernel's name, its device and its weight.
+type Key = (Text, (Option<i32>, Option<i32>));
 
 /// Durations are added to a histogram in sorted runs of this many, which look each bucket up once.
 const RUN_LENGTH: usize = 4096;
@@ -57,22 +57,23 @@ impl Windows {
     /// Adds some rows. They are first grouped by their keys in the batch, so that a name is hashed once for many rows.
     pub(super) fn add(&mut self, kernels: &<Kernel as Fields>::Columns, rows: Range<usize>, now: Instant) {
         let starts = kernels.start_ns.values();
-        // By the name's key in the batch. All are of one window and one device.
+        // By the name's key in the batch. All are of one window, one device and one weight.
         let mut groups: Vec<(usize, Vec<i64>)> = vec![Default::default(); kernels.name.dictionary().len()];
-        let (mut used_keys, mut window, mut device) = (Vec::new(), 0..0, None);
+        let (mut used_keys, mut window, mut kind) = (Vec::new(), 0..0, (None, None));
+        let kind_of = |row| (kernels.device.get(row), kernels.weight.get(row));
         for row in rows.clone().chain([rows.end]) {
-            if row == rows.end || !window.contains(&starts[row]) || kernels.device.get(row) != device {
+            if row == rows.end || !window.contains(&starts[row]) || kind_of(row) != kind {
                 for key in used_keys.drain(..) {
                     let (first_row, durations): &mut (usize, Vec<i64>) = &mut groups[key];
                     let name = kernels.name.text(*first_row).cloned().unwrap_or_default();
-                    self.add_durations(window.start, (name, device), durations, now);
+                    self.add_durations(window.start, (name, kind), durations, now);
                     durations.clear();
                 }
                 if row == rows.end {
                     break;
                 }
                 let start_ns = starts[row].saturating_sub(starts[row].rem_euclid(self.length_ns));
-                (window, device) = (start_ns..start_ns.saturating_add(self.length_ns), kernels.device.get(row));
+                (window, kind) = (start_ns..start_ns.saturating_add(self.length_ns), kind_of(row));
             }
             let Some((key, duration_ns)) = kernels.name.key(row).zip(kernels.duration_ns.get(row)) else { continue };
             let (first_row, durations) = &mut groups[key];
@@ -120,10 +121,11 @@ impl Windows {
         for (start_ns, window) in taken {
             let mut kernels: Vec<_> = window.kernels.into_iter().collect();
             kernels.sort_by(|a, b| a.0.cmp(&b.0));
-            rows.extend(kernels.into_iter().map(|((name, device), mut durations)| KernelStat {
+            rows.extend(kernels.into_iter().map(|((name, (device, weight)), mut durations)| KernelStat {
                 start_ns,
                 duration_ns: Some(length_ns),
                 device,
+                weight,
                 ..durations.fold().to_row(name)
             }));
         }

@@ -187,6 +187,10 @@ impl Thread {
         if !session.settings.call_sites || session.call_sites.is_switched_off.load(Relaxed) {
             return 0;
         }
+        // A graph's kernels get their call sites as it is captured, whenever that is.
+        if session.is_between_samples() && OPEN_CAPTURES.load(Relaxed) == 0 {
+            return 0;
+        }
         let python = self.readable_python();
         if python.is_none() && !session.settings.native_call_sites {
             return 0;

@@ -135,6 +135,11 @@ impl CallSites {
         }
     }
 
+    /// Between samples no launch is seen that would end a window of operators.
+    pub(crate) fn sample_ends(&self) {
+        operators::set_on(false);
+    }
+
     pub(crate) fn interpreter_shuts_down(&self) {
         self.is_shutting_down.store(true, Relaxed);
     }

@@ -12,6 +12,7 @@ use super::correlation::widen_correlation;
 use super::graphs::GraphNodes;
 use super::guest::GUEST;
 use super::library::Cupti;
+use super::rest::Load;
 use crate::emitter::Emitter;
 use crate::name::Name;
 use crate::session::Session;
@@ -26,6 +27,7 @@ pub(super) struct Delivery {
     dispatches: u64,
     /// Only while counters are read, since CUPTI then gives a kernel more than one record.
     recent_launches: Option<RecentLaunches>,
+    pub(super) load: Load,
 }
 
 /// The correlation ids of the latest kernels, in two generations.
@@ -74,7 +76,15 @@ impl Delivery {
             emitter.on_wait = buffers::set_delivery_waits;
         }
         let recent_launches = (!session.settings.counters.is_empty()).then(RecentLaunches::default);
-        Self { session, emitter, clock: Clock::Unix, graph_nodes, dispatches: 0, recent_launches }
+        Self {
+            session,
+            emitter,
+            clock: Clock::Unix,
+            graph_nodes,
+            dispatches: 0,
+            recent_launches,
+            load: Load::default(),
+        }
     }
 
     /// Finds out which clock CUPTI uses now. Call it whenever tracing starts.
@@ -192,6 +202,7 @@ impl Delivery {
             queue: kernel.channel,
             graph: kernel.graph,
         };
+        self.load.add(record.start, record.end, kernel.graph != 0);
         self.emitter.emit(&record, &[name]);
     }
 

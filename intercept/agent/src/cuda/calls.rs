@@ -10,7 +10,7 @@ use super::correlation::widen_correlation;
 use super::function::{Function, Role};
 use super::guest::GUEST;
 use super::tracer::{self, Tracer};
-use super::{graphs, kernel_switch};
+use super::{graphs, kernel_switch, rest};
 use crate::call_sites::Work;
 use crate::collectives::OPEN_CAPTURES;
 use crate::guard::guard;
@@ -25,6 +25,7 @@ pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, da
     guard(|| unsafe {
         if domain == RESOURCE {
             if graphs::CALLBACKS.contains(&id) {
+                rest::forbid_finalizing();
                 if let Some(graph) = (*data.cast::<GraphResource>()).graph.as_ref() {
                     tracer.graph_nodes.on_node(tracer.cupti, id, graph);
                 }
@@ -49,6 +50,7 @@ pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, da
                 hardware.after_call(data);
             }
             kernel_switch::disable_if_requested(tracer.cupti);
+            tracer.finalize_if_requested();
         }
     });
 }
@@ -78,9 +80,6 @@ unsafe fn enter(thread: &mut Thread, tracer: &Tracer, domain: u32, id: u32, data
     let call_site = work.map_or(0, |work| thread.call_site(work));
     let mut call = OpenCall { function, call_site, ..thread.begin_call(correlation) };
     call.flags.set(CallFlags::MAY_BLOCK, may_block);
-    if thread.session.settings.sample_every_ms > 0 {
-        call.flags |= if tracer.sample.includes(call.step) { CallFlags::SAMPLED } else { CallFlags::UNSAMPLED };
-    }
     thread.calls.push(call);
 }
 
@@ -92,11 +91,15 @@ unsafe fn exit(thread: &mut Thread, tracer: &Tracer, domain: u32, id: u32, data:
     let Function { name, role, .. } = unsafe { tracer.functions.get(domain, id, data) };
     // SAFETY: every function that has a role returns a 32-bit status.
     let has_succeeded = || unsafe { data.result.as_ref() }.is_none_or(|&result| result == SUCCESS);
+    if matches!(role, Role::ProfilerStart | Role::ProfilerStop | Role::BeginCapture) {
+        rest::forbid_finalizing();
+    }
     match role {
         Role::ProfilerStart => thread.resume(b"cudaProfilerStart"),
         Role::ProfilerStop => thread.pause(b"cudaProfilerStop"),
         Role::BeginCapture if domain == DRIVER_API && has_succeeded() => {
             OPEN_CAPTURES.fetch_add(1, Relaxed);
+            tracer.see_launches(true);
             thread.session.call_sites.capture_begins();
         }
         // A capture that has failed ends all the same.

@@ -56,6 +56,11 @@ impl Guest {
         self.kinds.iter().all(|word| word.load(SeqCst) == 0) && self.buffers_out.load(SeqCst) == 0
     }
 
+    /// Whether it has ever taken the activity API.
+    pub(super) fn has_been_here(&self) -> bool {
+        self.on_buffer_requested.get().is_some()
+    }
+
     pub(super) fn set_buffer_callbacks(&self, requested: BufferRequested, completed: BufferCompleted) {
         self.on_buffer_completed.set(Some(completed));
         self.on_buffer_requested.set(Some(requested));

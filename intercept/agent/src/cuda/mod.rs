@@ -28,7 +28,7 @@ mod guest_hooks;
 pub(crate) mod hardware;
 mod kernel_switch;
 mod library;
-mod sampling;
+pub(crate) mod rest;
 mod start;
 mod subscription;
 mod tracer;

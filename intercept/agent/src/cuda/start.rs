@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use super::library::Cupti;
 use super::tracer::{self, Caller, Tracer};
-use super::{calls, guest_hooks, worker};
+use super::{calls, guest_hooks, rest, worker};
 use crate::elf;
 use crate::emitter::report_loss;
 use crate::guard::guard;
 use crate::session::{self, Session};
 
-const LIGHT_ON_OLD_CUPTI: &str = "the light preset costs the job as much as full tracing here, since CUPTI before CUDA \
-    13.0 Update 1 can deadlock when tracing is switched off. It still stores only the samples";
+const SAMPLING_ON_OLD_CUPTI: &str = "sampling costs the job as much as full tracing here, which is about 2% of a step \
+    that is bound by the GPU and 10% of one that is bound by launches. CUPTI before CUDA 13.0 Update 1 can deadlock when \
+    tracing is switched off, so no budget can be kept. Only the samples are stored";
 
 /// Called by the driver as CUDA starts. It always reports success, since the job must run either way.
 #[unsafe(no_mangle)]
@@ -52,10 +53,14 @@ fn start(session: &'static Session) -> Result<(), String> {
             "{library} may hold CUPTI's activity buffers, and would lose them. Start the job under `gputap run` instead"
         ));
     }
-    if session.settings.sample_every_ms > 0 && !cupti.can_disable_kernels_safely() {
-        report_loss(session, LIGHT_ON_OLD_CUPTI, 0);
+    if session.sampling.is_some() && !cupti.can_disable_kernels_safely() {
+        report_loss(session, SAMPLING_ON_OLD_CUPTI, 0);
     }
     let tracer = Tracer::install(cupti, session, calls::on_call);
+    if let Some(sampling) = &session.sampling {
+        sampling.set_switch(rest::switch);
+        tracer.follow_level();
+    }
     if !session.control().is_release_requested() {
         tracer.start()?;
     }

@@ -8,7 +8,6 @@ use gputap_ring::LibraryState;
 
 use super::buffers;
 use super::guest::GUEST;
-use super::sampling::Phase;
 use super::tracer::{Caller, Tracer, WAIT_WHEN_STOPPING};
 use crate::emitter::report_loss;
 use crate::exit::ExitDelay;
@@ -26,7 +25,8 @@ struct Worker {
     flush_every: Duration,
     last_flush: Instant,
     buffers_at_last_flush: usize,
-    phase: Phase,
+    /// Whether a sample has ended that CUPTI has not delivered yet.
+    awaits_sample: bool,
     /// When it last tried in vain to take CUPTI back.
     last_refusal: Option<Instant>,
     guest_was_idle: bool,
@@ -39,7 +39,7 @@ pub(super) fn spawn(tracer: &'static Tracer) -> Result<(), String> {
         flush_every: Duration::from_millis(tracer.session.settings.flush_ms),
         last_flush: Instant::now(),
         buffers_at_last_flush: buffers::handed_out(),
-        phase: Phase::Open(None),
+        awaits_sample: false,
         last_refusal: None,
         guest_was_idle: true,
     };
@@ -58,7 +58,7 @@ impl Worker {
                 return tracer.finish();
             }
             self.poll();
-            std::thread::sleep(self.flush_every.min(POLL_EVERY));
+            std::thread::sleep(self.flush_every.min(if self.awaits_sample { POLL_EVERY / 5 } else { POLL_EVERY }));
         }
         tracer.stop(if control.is_closed() { Duration::ZERO } else { WAIT_WHEN_STOPPING }, Caller::Interceptor);
         control.set_exited();
@@ -78,7 +78,10 @@ impl Worker {
             if let Some(hardware) = tracer.hardware {
                 hardware.poll();
             }
-            self.phase = tracer.sample.advance(self.phase, tracer.session, |on| tracer.trace_work(on));
+        }
+        if let Some(sampling) = &tracer.session.sampling {
+            sampling.tick(tracer.session);
+            self.awaits_sample = tracer.put_to_rest();
         }
         let fills_fast = buffers::handed_out() - self.buffers_at_last_flush >= buffers::FLUSH_AFTER;
         if fills_fast || self.last_flush.elapsed() >= self.flush_every {

@@ -12,6 +12,7 @@ use gputap_ring::record::StepRule;
 
 use super::abi::{MethodDef, Object, TAKES_A_TUPLE};
 use super::steps;
+use crate::cuda::rest;
 use crate::guard::guard;
 use crate::thread::{self, Thread};
 
@@ -71,6 +72,9 @@ functions! {
     c"allocator_falls_due" => |thread, _| i64::from(thread.session.allocator_falls_due(thread.step())),
     c"take_request_for_allocator" => |thread, _| i64::from(thread.session.take_request_for_allocator()),
     c"write_allocator_state" => |thread, state| thread.write_allocator_state(state.numbers),
+    c"tells_of_graphs" => |_, _| rest::is_told_of_graphs(),
+    c"keep_cupti" => |_, _| rest::keep_cupti(),
+    c"needs_launches" => |thread, _| thread.session.sampling.iter().for_each(|it| it.needs_launches.store(true, Relaxed)),
     c"interpreter_shuts_down" => |thread, _| thread.session.call_sites.interpreter_shuts_down(),
 }
 

@@ -20,6 +20,7 @@ pub(super) fn begin(thread: &mut Thread) {
     if announce(thread) {
         thread.session.python.cancel_wait_for_forward();
         thread.session.steps.begin_framework_step(thread.session.now());
+        thread.step_has_begun();
     }
 }
 
@@ -45,6 +46,7 @@ pub(super) fn end(thread: &mut Thread, rule: StepRule, end: u64) {
         let name = Name::new(if rule == StepRule::Token { b"token" } else { b"step" });
         thread.emitter.emit(&Step { name: name.id, start, end: end.max(start), step, rule: rule as u32 }, &[name]);
     }
+    thread.step_has_begun();
     // A process has joined the other ranks before it ends a step, if it ever does.
     control.rank().set_prospect(RankProspect::Settled);
 }

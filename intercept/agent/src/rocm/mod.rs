@@ -12,6 +12,7 @@
 //! The modules of each row use only that row and those below it, with no cycle.
 
 pub(crate) mod abi;
+mod between_samples;
 mod calls;
 mod code;
 mod code_objects;

@@ -236,6 +236,9 @@ impl Tool {
         self.start_context(self.contexts.code)?;
         self.start_context(self.contexts.annotations)?;
         self.start_gpu_contexts()?;
+        if let Some(sampling) = &session.sampling {
+            sampling.set_switch(super::between_samples::switch);
+        }
         let exit_delay = ExitDelay::new(session);
         spawn_without_signals(move || self.flush_periodically(recording, exit_delay))
     }
@@ -259,6 +262,19 @@ impl Tool {
             report_loss(session, &format!("GPU work is not recorded after the job's own profiler: {cause}"), 1);
         } else {
             crate::pause::set_stepped_aside(session, false);
+        }
+    }
+
+    /// Stops the tracing of calls and work between two samples, or starts it again.
+    pub(super) fn trace_work(&self, session: &'static Session, on: bool) {
+        let is_sdk_alive = lock(&self.is_sdk_alive);
+        if !*is_sdk_alive || session.has_stepped_aside.load(Relaxed) {
+            return;
+        }
+        if !on {
+            self.stop_contexts(&[self.contexts.tracing]);
+        } else if let Err(cause) = self.start_context(self.contexts.tracing) {
+            report_loss(session, &format!("a sample is not taken: {cause}"), 1);
         }
     }
 
@@ -322,6 +338,7 @@ impl Tool {
             let start = Instant::now();
             while start.elapsed() < period && is_current() && !exit_delay.is_exit_waiting() {
                 std::thread::sleep(period.min(POLL_EVERY));
+                session.sampling.iter().for_each(|sampling| sampling.tick(session));
             }
             session.close_if_reader_died();
             let is_sdk_alive = lock(&self.is_sdk_alive);

@@ -147,7 +147,8 @@ fn whereabouts(decoder: &mut Decoder, segment: &Segment, has_flushed: Option<boo
                 > u64::from(!names.get(decoder.last_launch_name).contains("Launch"))
         }
     };
-    whereabouts.may_be_waiting = is_in_a_call || has_work_pending || decoder.watchdog.is_untraced;
+    whereabouts.may_be_waiting =
+        is_in_a_call || has_work_pending || (decoder.watchdog.is_untraced && !decoder.seems_to_rest());
     if let Some(collectives) = decoder.correlator.collectives() {
         let waiting_in = collectives.waiting_in(decoder.watchdog.stuck.as_ref(), is_in_a_call);
         whereabouts.is_in_collective = waiting_in.is_some();

@@ -367,6 +367,10 @@ impl Live {
         for round in readings.rounds.try_iter() {
             for reading in round.map_err(|cause| self.warnings.once(cause.into())).into_iter().flatten() {
                 let number = |process: &Process| process.decoder.gpus.number_of(reading.uuid.as_ref()?);
+                if reading.name == "gpu_utilization_ratio" {
+                    let users = self.processes.iter_mut().filter(|process| number(process).is_some());
+                    users.for_each(|process| process.decoder.gpu_is_idle = reading.value == 0.0);
+                }
                 if let Some(process) = self.processes.iter().find(|process| number(process).is_some()) {
                     output.push(process.origin(), &Metric { device: number(process), ..reading.clone() });
                 }

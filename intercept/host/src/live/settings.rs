@@ -13,6 +13,8 @@ pub(super) fn of(capture: &Capture, run: &Run, attached: bool) -> Settings {
         buffer_words: (capture.ring_size.0 as usize).next_power_of_two() / 8,
         lossless: capture.lossless,
         flush_ms: capture.flush_every.0.as_millis() as u64,
+        max_overhead: capture.max_overhead.map_or(0.0, |budget| budget.0),
+        hang_after_ms: capture.hang_after.0.as_millis() as u64,
         sample_every_ms: if capture.preset == Preset::Light { capture.sample_every.0.as_millis() as u64 } else { 0 },
         sample_for_ms: capture.sample_for.0.as_millis() as u64,
         gpu: reads_hardware || capture.trace.iter().any(|&kind| kind != Trace::Marker),

@@ -32,6 +32,9 @@ codes! {
     /// What a [`super::HostActivity`] is. `_gputap/activities.py` has the same numbers.
     Activity { DataLoading, Compile, Checkpoint, Evaluation, GarbageCollection, }
 
+    /// What the vendor's library does between two samples.
+    BetweenSamples { Off, Idle, Tracing, }
+
     /// The part of a training step that a launch belongs to.
     Phase { Unknown, Forward, Backward, Optimizer, }
 }

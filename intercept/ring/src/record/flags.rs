@@ -46,7 +46,7 @@ bitflags! {
         const NO_ROW = 1 << 3;
         /// The call launched the kernel of its thread's last [`super::Collective`]s.
         const COLLECTIVE_KERNEL = 1 << 4;
-        /// The call lies in one of the samples of the `light` preset.
+        /// The call lies in a sample.
         const SAMPLED = 1 << 5;
         /// The call lies between two samples, so its work may or may not be delivered.
         const UNSAMPLED = 1 << 6;
@@ -70,5 +70,7 @@ bitflags! {
         const MEMBERSHIP = 1 << 2;
         /// The operation began while the job had the capture paused.
         const PAUSED = 1 << 3;
+        /// The operation lies between two samples, so its kernel is not seen.
+        const UNSAMPLED = 1 << 4;
     }
 }

@@ -14,7 +14,7 @@ mod flags;
 
 use bytemuck::{Pod, Zeroable};
 
-pub use codes::{Activity, Api, Direction, Memory, Phase, StepRule};
+pub use codes::{Activity, Api, BetweenSamples, Direction, Memory, Phase, StepRule};
 pub use flags::{CallFlags, CollectiveFlags, RangeFlags};
 
 /// The longest name that is kept whole. A longer one is cut here.
@@ -112,6 +112,9 @@ records! {
         marker: u64,
         /// The id of a launch's [`CallSite`], or 0.
         call_site: u64,
+        /// With [`CallFlags::SAMPLED`], the number of the sample, and for how many steps its work stands. That is
+        /// [`NONE`] in the job's start.
+        sample: u32, weight: u32,
         step: u32, flags: CallFlags,
         /// An [`Api`].
         api: u16,
@@ -215,6 +218,15 @@ records! {
     AllocatorState {
         time: u64, allocated: u64, reserved: u64, peak: u64, limit: u64, requested: u64, call_site: u64,
         device: u32, step: u32,
+    }
+
+    /// What sampling has cost until the tick `time`. `between_samples` is a [`BetweenSamples`].
+    Overhead {
+        time: u64,
+        /// The bits of floats, each a share: the measured overhead, its standard error, what a traced step costs, the
+        /// traced part of the time, and an estimate of what the vendor's library costs between samples.
+        figures: [u64; 5],
+        step: u32, between_samples: u32,
     }
 
     /// A message for the user. `text` is a name. If `lost` is not 0, the text says why that many things are missing.

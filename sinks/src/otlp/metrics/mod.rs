@@ -82,8 +82,17 @@ impl Metrics {
                 for (origin, rows) in batch.origins().iter().cloned() {
                     let Some(rank) = self.rank(origin).and_then(|rank| kernels(rank).then_some(rank)) else { continue };
                     rank.is_sampled |= rows.clone().any(|row| columns.sample.get(row).is_some());
-                    let calls = rows.filter_map(|row| name_of(row).zip(columns.duration_ns.get(row)));
-                    used += calls.map(|(name, duration_ns)| rank.kernels.calls_of(name).add(duration_ns)).count();
+                    for row in rows {
+                        let Some((name, duration_ns)) = name_of(row).zip(columns.duration_ns.get(row)) else {
+                            continue;
+                        };
+                        let calls = rank.kernels.calls_of(name);
+                        match columns.weight.get(row) {
+                            None => calls.add(duration_ns),
+                            Some(weight) => calls.merge(&Histogram::of_one(duration_ns).times(weight.into())),
+                        }
+                        used += 1;
+                    }
                 }
                 used
             }
@@ -91,7 +100,11 @@ impl Metrics {
                 let add = |(origin, row): (Origin, KernelStat)| {
                     let rank = self.rank(origin)?;
                     rank.is_sampled |= row.sampled.is_some();
-                    kernels(rank).then(|| rank.kernels.calls_of(short(&row.name)).merge(&Histogram::of_row(&row)))
+                    kernels(rank).then(|| {
+                        rank.kernels
+                            .calls_of(short(&row.name))
+                            .merge(&Histogram::of_row(&row).times(row.weight.unwrap_or(1).into()))
+                    })
                 };
                 batch.rows().filter_map(add).count()
             }
@@ -103,6 +116,9 @@ impl Metrics {
             }
             Table::Memory => {
                 batch.rows().filter_map(|(origin, row)| self.rank(origin).map(|rank| rank.add_memory(row))).count()
+            }
+            Table::Overhead => {
+                batch.rows().filter_map(|(origin, row)| self.rank(origin).map(|rank| rank.overhead = Some(row))).count()
             }
             Table::Findings => {
                 batch.rows().filter_map(|(origin, row)| self.rank(origin).map(|rank| rank.add_finding(&row))).count()

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gputap_core::findings::LIVE_FINDINGS;
-use gputap_tables::{Finding, Histogram, MemoryReading, Origin, Step, Table, Text};
+use gputap_tables::{Finding, Histogram, MemoryReading, Origin, Overhead, Step, Table, Text};
 use opentelemetry_proto::tonic::metrics::v1::Metric;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value::{AsDouble, AsInt};
 
@@ -14,8 +14,8 @@ use crate::otlp::resource::text;
 /// Over a whole run, and not only at one time.
 const MAX_SERIES: usize = 100;
 const PLACES: [&str; 5] = ["job", "ring", "stage", "sink", "other"];
-/// Those of steps, of losses, of findings and of the allocator.
-const FIXED_SERIES: usize = 3 + PLACES.len() + LIVE_FINDINGS.len() + 2;
+/// Those of steps, of losses, of findings, of the allocator and of the overhead.
+const FIXED_SERIES: usize = 3 + PLACES.len() + LIVE_FINDINGS.len() + 2 + 3;
 
 const KERNEL_DURATION: About = ("gputap.kernel.duration", "s", "How long kernels ran on the GPU");
 const STEP_DURATION: About = ("gputap.step.duration", "s", "The wall time of training steps");
@@ -23,6 +23,11 @@ const BUSY_TIME: About = ("gputap.gpu.busy.time", "s", "How long the steps' kern
 const BUSY_SHARE: About = ("gputap.gpu.busy", "1", "That time over the wall time, in the latest steps");
 const LOSSES: About = ("gputap.losses", "{record}", "Records that gputap lost");
 const FINDINGS: About = ("gputap.finding", "1", "The share of the time that a finding costs; 1 for one about memory");
+const OVERHEAD: About = (
+    "gputap.overhead",
+    "1",
+    "By how much sampling slows the steps. Traced steps are compared with untraced ones, so what is always on is estimated or unseen",
+);
 const ALLOCATED: About = ("gputap.allocator.allocated", "By", "What tensors took at the end of the last step");
 const RESERVED: About = ("gputap.allocator.reserved", "By", "What the framework's allocator has from the driver");
 /// By their names in the `metrics` table.
@@ -51,7 +56,7 @@ pub(super) struct Rank {
     /// `kernels` or `kernel_stats`. Where the config does not settle it, whichever comes first.
     pub(super) kernels_from: Option<Table>,
     steps: Histogram,
-    /// Whether the kernels are those of the `light` preset's samples.
+    /// Whether its totals are estimates from samples.
     pub(super) is_sampled: bool,
     /// The wall time of the steps whose work was traced.
     traced_ns: i64,
@@ -64,6 +69,7 @@ pub(super) struct Rank {
     /// By the place in `LIVE_FINDINGS`. One that has ended has 0.
     findings: [Option<f64>; LIVE_FINDINGS.len()],
     allocator: Option<MemoryReading>,
+    pub(super) overhead: Option<Overhead>,
 }
 
 impl Rank {
@@ -82,6 +88,7 @@ impl Rank {
             losses,
             findings: [None; _],
             allocator: None,
+            overhead: None,
         }
     }
 
@@ -91,9 +98,11 @@ impl Rank {
 
     pub(super) fn add_step(&mut self, step: &Step) {
         step.duration_ns.into_iter().for_each(|duration_ns| self.steps.add(duration_ns));
-        let traced_ns = step.duration_ns.filter(|_| step.sampled != Some(false));
-        self.traced_ns = self.traced_ns.saturating_add(traced_ns.unwrap_or(0));
-        self.busy_ns = self.busy_ns.saturating_add(step.busy_ns.unwrap_or(0));
+        let weighed =
+            |time_ns: Option<i64>| time_ns.unwrap_or(0).saturating_mul(step.weight.unwrap_or(1).max(0).into());
+        self.traced_ns =
+            self.traced_ns.saturating_add(weighed(step.duration_ns.filter(|_| step.sampled != Some(false))));
+        self.busy_ns = self.busy_ns.saturating_add(weighed(step.busy_ns));
     }
 
     /// Whether there is a series for it.
@@ -134,7 +143,9 @@ impl Rank {
             self.exported = (self.traced_ns, self.busy_ns, Some((busy_ns as f64 / wall_ns as f64).min(1.0)));
         }
         let (room, has_steps) = (self.room(), self.steps.count > 0);
-        let sampled = Vec::from_iter(self.is_sampled.then(|| text("gputap.preset", "light")));
+        let sampled = Vec::from_iter(
+            [text("gputap.preset", "light"), text("gputap.estimated", "true")].into_iter().filter(|_| self.is_sampled),
+        );
         let about = |name| [text("gputap.kernel.name", name)].into_iter().chain(sampled.clone()).collect();
         let kernels = self.kernels.export(room).map(|(name, calls)| covered.histogram(about(name), calls));
         let losses = PLACES
@@ -146,8 +157,12 @@ impl Rank {
             .iter()
             .zip(self.findings)
             .filter_map(|(id, share)| Some(covered.number(vec![text("gputap.finding.id", id)], AsDouble(share?))));
+        let overhead = self.overhead.iter().flat_map(|it| [("estimate", it.ratio), ("low", it.low), ("high", it.high)]);
+        let overhead =
+            overhead.map(|(bound, share)| covered.number(vec![text("gputap.overhead.bound", bound)], AsDouble(share)));
         let allocator = self.allocator.as_ref();
         let own = [
+            numbers(OVERHEAD, Kind::Gauge, overhead),
             numbers(FINDINGS, Kind::Gauge, findings),
             numbers(ALLOCATED, Kind::UpDownCounter, allocator.map(|it| plain(it.allocated_bytes as f64))),
             numbers(RESERVED, Kind::UpDownCounter, allocator.map(|it| plain(it.reserved_bytes as f64))),

@@ -45,9 +45,13 @@ def install(torch: Any) -> None:
     for name in ["_engine_run_backward"] if has_one_entry else ["backward", "grad"]:
         hooks.wrap(torch.autograd, name, before=_backward_begins, after=_backward_ended, when=is_outermost_backward)
     hooks.wrap(torch.nn.Module, "train", before=_mode_changes, when=_is_another_mode)
-    hooks.wrap(graph, "capture_begin", after=_capture_began)
+    hooks.wrap(graph, "capture_begin", before=_keep_cupti, after=_capture_began)
     hooks.wrap(graph, "capture_end", after=_capture_ended)
     hooks.wrap(graph, "replay", before=_replay_begins, after=_replay_ended)
+    for name in ["cudaProfilerStart", "cudaProfilerStop"]:
+        if hasattr(getattr(torch._C, "_cudart", None), name):
+            hooks.wrap(torch._C._cudart, name, before=_keep_cupti)
+    native.tells_of_graphs()
     for name in LIGHTNING_HELPERS:
         hooks.on_import(name, _install_in_lightning)
     hooks.on_poll(loop.poll)
@@ -106,6 +110,10 @@ def _install_in_lightning(helpers: Any) -> None:
     """From release 2.2, Lightning ends a validation by setting each layer's mode without a call of `train`."""
     if hasattr(helpers, "_ModuleMode"):
         hooks.wrap(helpers._ModuleMode, "restore", after=lambda *_, **__: loop.evaluation_ends())
+
+
+def _keep_cupti(*_: Any, **__: Any) -> None:
+    native.keep_cupti()
 
 
 def _capture_began(*_: Any, **__: Any) -> None:

@@ -155,6 +155,7 @@ class Loop:
         if self._relies_on_watch():
             is_complete = watch.all_are_updated() or watch.all_gradients_are_gone()
             if (is_complete or watch.launches_in_forward > 0) and self._shows_an_update(watch):
+                native.needs_launches()
                 self._end_step()
                 return
         if watch.launches_in_forward < POLLS_IN_FORWARD:

@@ -53,6 +53,11 @@ impl OpenActivities {
         Some(HostSample { duration_ns: end.start_ns.saturating_sub(row.start_ns).max(0), ..row })
     }
 
+    /// Whether one of them is saving, compiling or waiting for data, in which a job seldom waits for its GPU.
+    pub(super) fn stop_launches(&self) -> bool {
+        self.open.iter().any(|(row, _)| Cause::named(&row.cause) != Cause::Evaluation)
+    }
+
     /// With records dropped, an end may be among them.
     pub(super) fn forget(&mut self) {
         self.open.clear();

@@ -99,7 +99,9 @@ pub(super) struct Decoder {
     last_call: ((u64, u16), ApiCall),
     has_kernels: bool,
     has_markers: bool,
-    sample_every_ns: i64,
+    budget: Option<f64>,
+    /// Whether the last reading of one of its GPUs showed no kernel running.
+    pub(super) gpu_is_idle: bool,
     /// Unlike its pid, a process's serial number is never used again.
     pub(super) serial: u64,
     /// The start of the range that each thread closed last, by its id modulo the length. A thread that is killed
@@ -132,7 +134,8 @@ impl Decoder {
             last_call: ((0, u16::MAX), ApiCall::default()),
             has_kernels: settings.kernels,
             has_markers: settings.markers,
-            sample_every_ns: (settings.sample_every_ms as i64).saturating_mul(1_000_000),
+            budget: Some(settings.max_overhead).filter(|&budget| budget > 0.0),
+            gpu_is_idle: false,
             serial,
             last_closed: [0; _],
         }
@@ -247,6 +250,9 @@ impl Decoder {
                 let row = rows::memory_reading(it, state.clock.unix_ns(it.time));
                 output.push_unless(self.was_paused(row.start_ns, state), &self.origin, &row);
             }
+            Record::Overhead(it) => {
+                output.push(&self.origin, &rows::overhead(it, state.clock.unix_ns(it.time), self.budget))
+            }
             Record::Notice(notice) => {
                 let text = names.get(notice.text);
                 output.lost(
@@ -282,6 +288,11 @@ impl Decoder {
             _ => Some(row),
         };
         self.write_host_samples(whole, state, output);
+    }
+
+    /// Whether there is a sign that it has nothing on its GPU, where its work is not traced.
+    pub(super) fn seems_to_rest(&self) -> bool {
+        self.gpu_is_idle || self.activities.stop_launches()
     }
 
     /// Writes what is due of the activities that go on.
@@ -368,7 +379,7 @@ impl Decoder {
             self.correlator.launch_untraced();
             self.watchdog.launched_untraced(start_ns);
         } else {
-            let sample = has(CallFlags::SAMPLED).then(|| start_ns.checked_div(self.sample_every_ns)).flatten();
+            let sample = has(CallFlags::SAMPLED).then_some(call.sample.into());
             let has_many = has(CallFlags::MANY);
             let launch = Launch {
                 start_ns,
@@ -377,6 +388,7 @@ impl Decoder {
                 call_site,
                 step,
                 sample,
+                weight: sample.and(rows::known(call.weight)),
                 is_paused,
                 has_many,
                 grid_is_in_threads: false,
@@ -388,13 +400,16 @@ impl Decoder {
     }
 
     fn collective(&mut self, call: &record::Collective, tid: u32, state: &mut DecodeState) {
+        if call.flags.contains(CollectiveFlags::UNSAMPLED) {
+            self.watchdog.launched_untraced(state.clock.unix_ns(call.time));
+        }
         let Some(collectives) = self.correlator.collectives() else { return };
         let row = rows::collective(call, &state.names.get(call.name), state.clock.unix_ns(call.time), tid);
         collectives.call(CollectiveCall {
             is_paused: call.flags.contains(CollectiveFlags::PAUSED) || state.external_pauses.paused_at(row.start_ns),
             begins_group: call.flags.contains(CollectiveFlags::FIRST),
             is_captured: call.flags.contains(CollectiveFlags::CAPTURED),
-            expects_kernel: self.has_kernels,
+            expects_kernel: self.has_kernels && !call.flags.contains(CollectiveFlags::UNSAMPLED),
             row,
         });
     }

@@ -1,10 +1,10 @@
 //! The ring's records as rows, field by field.
 
 use gputap_core::call_sites::{Product, add_product, locate};
-use gputap_ring::record::{self, Api, Direction, Kind, Memory, Phase, RangeFlags, StepRule};
+use gputap_ring::record::{self, Api, BetweenSamples, Direction, Kind, Memory, Phase, RangeFlags, StepRule};
 use gputap_tables::{
-    Allocation, CallSite, Cause, Collective, Communicator, Device, HostSample, Kernel, Marker, MemoryReading, PcSample,
-    Step, Table, Text, Transfer, operation_named, text, unix_now_ns,
+    Allocation, CallSite, Cause, Collective, Communicator, Device, HostSample, Kernel, Marker, MemoryReading, Overhead,
+    PcSample, Step, Table, Text, Transfer, operation_named, text, unix_now_ns,
 };
 
 use super::names::Names;
@@ -26,6 +26,7 @@ pub(super) fn table_of(kind: Kind) -> Option<Table> {
         Kind::Samples => Table::PcSamples,
         Kind::ThreadName => Table::Threads,
         Kind::HostActivity => Table::HostSamples,
+        Kind::Overhead => Table::Overhead,
         Kind::AllocatorState => Table::Memory,
         Kind::NamePart | Kind::SpanEnd | Kind::FrameworkSteps | Kind::FalseStart | Kind::Notice | Kind::VendorDrop => {
             return None;
@@ -109,6 +110,7 @@ macro_rules! gpu_work {
             step: None,
             launch_ns: None,
             sample: None,
+            weight: None,
             marker: None,
         }
     }};
@@ -200,6 +202,20 @@ pub(super) fn memory_reading(record: &record::AllocatorState, start_ns: i64) -> 
         requested_bytes: (record.requested != 0).then_some(record.requested as i64),
         call_site: call_site_id(record.call_site),
     }
+}
+
+pub(super) fn overhead(record: &record::Overhead, time_ns: i64, budget: Option<f64>) -> Overhead {
+    let figures = record.figures.map(f64::from_bits).map(|figure| if figure.is_finite() { figure } else { 0.0 });
+    let [measured, error, tracing, traced, unseen] = figures;
+    // What is not measured may be off by half.
+    let margin = 1.96 * error + unseen / 2.0;
+    let [ratio, low, high] = [0.0, -margin, margin].map(|offset| (measured + unseen + offset).max(0.0));
+    let between_samples = match BetweenSamples::from_code(record.between_samples as u16) {
+        Some(BetweenSamples::Off) => text!("off"),
+        Some(BetweenSamples::Tracing) => text!("tracing"),
+        _ => text!("idle"),
+    };
+    Overhead { time_ns, step: step(record.step), ratio, low, high, unseen, tracing, traced, budget, between_samples }
 }
 
 pub(super) fn samples(record: &record::Samples, names: &mut Names) -> PcSample {

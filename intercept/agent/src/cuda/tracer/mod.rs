@@ -1,12 +1,14 @@
 //! One session's use of CUPTI: turning tracing on and off, and stepping aside for a profiler of the job's own.
 //!
-//! CUPTI is never finalized. That would save an idle CUPTI's cost after an attach, but it can crash a job that has
-//! CUDA graphs, and nothing tells whether a job made one before gputap came.
+//! After an attach CUPTI is never finalized. That would save an idle CUPTI's cost, but it can crash a job that has CUDA
+//! graphs, and nothing tells whether a job made one before gputap came.
+
+mod between_samples;
 
 use std::ffi::c_void;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use gputap_ring::LibraryState;
@@ -18,7 +20,6 @@ use super::graphs::{self, GraphNodes};
 use super::guest::GUEST;
 use super::hardware::Hardware;
 use super::library::{Callback, Cupti};
-use super::sampling::Sample;
 use super::subscription::{CALLBACK_IDS, GPUTAP};
 use super::{buffers, kernel_switch};
 use crate::emitter::report_loss;
@@ -57,19 +58,26 @@ pub(super) enum Caller {
 
 struct State {
     mode: Mode,
-    /// False between the samples of the `light` preset.
+    /// False between samples.
     traces_work: bool,
+    /// When the last sample ended, until CUPTI has been put to rest.
+    sample_ended: Option<Instant>,
+    /// Whether the mode is `Off` only because CUPTI has been finalized between two samples.
+    is_finalized: bool,
 }
 
 pub(super) struct Tracer {
     pub(super) cupti: &'static Cupti,
     pub(super) session: &'static Session,
     pub(super) hardware: Option<&'static Hardware>,
-    pub(super) sample: Sample,
     pub(super) functions: Functions,
     pub(super) graph_nodes: &'static GraphNodes,
     /// Whether the last flush has been made. Later exit handlers can still launch work, which then never arrives.
     pub(super) has_exited: AtomicBool,
+    /// The callbacks of the driver's functions that launch or wait, which are off between samples.
+    launch_callbacks: OnceLock<Vec<u32>>,
+    sees_launches: AtomicBool,
+    is_finalize_requested: AtomicBool,
     on_call: Callback,
     delivery: Mutex<Delivery>,
     /// Held around each flush and each change of mode.
@@ -109,20 +117,23 @@ impl Tracer {
             cupti,
             session,
             hardware: Hardware::new(cupti, session),
-            sample: Sample::new(),
             functions: Functions::new(),
             graph_nodes,
             has_exited: AtomicBool::new(false),
+            launch_callbacks: OnceLock::new(),
+            sees_launches: AtomicBool::new(false),
+            is_finalize_requested: AtomicBool::new(false),
             on_call,
             delivery: Mutex::new(Delivery::new(session, graph_nodes)),
-            state: Mutex::new(State { mode: Mode::Off, traces_work: true }),
+            state: Mutex::new(State { mode: Mode::Off, traces_work: true, sample_ended: None, is_finalized: false }),
         }));
         TRACER.set(tracer);
         tracer
     }
 
     pub(super) fn is_off(&self) -> bool {
-        lock(&self.state).mode == Mode::Off
+        let state = lock(&self.state);
+        state.mode == Mode::Off && !state.is_finalized
     }
 
     /// Subscribes, and starts tracing unless a guest is in its window.
@@ -131,6 +142,7 @@ impl Tracer {
         if state.mode != Mode::Off || self.session.control().is_closed() {
             return Ok(());
         }
+        state.is_finalized = false;
         match GPUTAP.subscribe(self.cupti, self.on_call, 0) {
             // Going on would take the other tool's buffers from it.
             Err(ALREADY_SUBSCRIBED) => return Err(HELD_BY_ANOTHER.into()),
@@ -158,6 +170,7 @@ impl Tracer {
     /// Hands over what there is, and leaves CUPTI to whoever wants it next. The job runs on.
     pub(super) fn stop(&self, wait_for_work: Duration, caller: Caller) {
         let mut state = lock(&self.state);
+        state.is_finalized = false;
         if matches!(state.mode, Mode::Off | Mode::Exited) {
             return;
         }
@@ -224,26 +237,6 @@ impl Tracer {
         self.session.control().flush_if_requested(|| flush(FLUSH_FORCED));
     }
 
-    /// Turns the tracing of kernels and copies on or off, for the `light` preset.
-    pub(super) fn trace_work(&self, on: bool) {
-        // Where switching could deadlock, everything is traced, and gputap leaves out the work between samples.
-        if !self.cupti.can_disable_kernels_safely() {
-            return;
-        }
-        let mut state = lock(&self.state);
-        state.traces_work = on;
-        if state.mode != Mode::Tracing {
-            return;
-        }
-        for kind in self.work_kinds() {
-            // SAFETY: this is no callback of CUPTI's, and the process is not exiting.
-            let result = unsafe { if on { (self.cupti.enable)(kind) } else { (self.cupti.disable)(kind) } };
-            if let Err(cause) = self.cupti.check("to switch tracing", result) {
-                return report_loss(self.session, &format!("a sample is not taken as it should be: {cause}"), 1);
-            }
-        }
-    }
-
     /// The kinds of activity that are work on the GPU.
     fn work_kinds(&self) -> Vec<u32> {
         let settings = &self.session.settings;
@@ -284,17 +277,21 @@ impl Tracer {
             check(GPUTAP.enable_domain(cupti, true, DRIVER_API))?;
             return check(GPUTAP.enable_domain(cupti, true, RUNTIME_API));
         }
+        let mut launch_callbacks = Vec::new();
         for id in 1..CALLBACK_IDS {
             let mut name = std::ptr::null();
             // SAFETY: on success it gives a static string.
-            let is_wanted = unsafe {
-                (cupti.callback_name)(DRIVER_API, id, &mut name) == SUCCESS
-                    && Role::of(Name::from_c(name).bytes) != Role::Other
+            let role = unsafe {
+                ((cupti.callback_name)(DRIVER_API, id, &mut name) == SUCCESS)
+                    .then(|| Role::of(Name::from_c(name).bytes))
             };
-            if is_wanted {
+            if let Some(role) = role.filter(|&role| role != Role::Other) {
                 check(GPUTAP.enable_callback(cupti, true, DRIVER_API, id))?;
+                launch_callbacks.extend(matches!(role, Role::Launch | Role::Synchronize).then_some(id));
             }
         }
+        self.launch_callbacks.get_or_init(|| launch_callbacks);
+        self.sees_launches.store(true, Relaxed);
         Ok(())
     }
 

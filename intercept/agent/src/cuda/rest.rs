@@ -1,0 +1,91 @@
+//! What CUPTI does between samples.
+//!
+//! A CUPTI that is loaded and idle still slows each launch, and only `cuptiFinalize` ends that. But finalizing can crash
+//! a job that has CUDA graphs, and it waits for the GPU, which could deadlock a collective. So it is done only where
+//! it helps and none of those can be: in a PyTorch job that is bound by its launches, and that gputap has seen from its start.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gputap_ring::record::BetweenSamples;
+
+use super::guest::GUEST;
+use super::subscription::GUEST_CLIENT;
+use super::tracer;
+use crate::collectives::HAS_COLLECTIVES;
+use crate::sampling::{Rest, Switch};
+use crate::session::Session;
+
+/// With a GPU that is busier, the host has the time for an idle CUPTI.
+const BUSY_SHARE: f64 = 0.9;
+/// What an idle CUPTI adds to a launch on the host, and to a node of a replayed graph on the GPU.
+const IDLE_NS_FOR_A_LAUNCH: f64 = 600.0;
+const IDLE_NS_FOR_A_NODE: f64 = 200.0;
+
+/// Whether PyTorch says when it is about to capture a graph.
+static IS_TOLD_OF_GRAPHS: AtomicBool = AtomicBool::new(false);
+static MUST_STAY: AtomicBool = AtomicBool::new(false);
+
+/// The work of the present or the last sample.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Load {
+    first_ns: u64,
+    last_ns: u64,
+    busy_ns: u64,
+    launches: u64,
+    nodes: u64,
+}
+
+impl Load {
+    #[inline]
+    pub(super) fn add(&mut self, start_ns: u64, end_ns: u64, is_node: bool) {
+        if self.first_ns == 0 || (1..self.first_ns).contains(&start_ns) {
+            self.first_ns = start_ns;
+        }
+        self.last_ns = self.last_ns.max(end_ns);
+        self.busy_ns = self.busy_ns.wrapping_add(end_ns.saturating_sub(start_ns));
+        *(if is_node { &mut self.nodes } else { &mut self.launches }) += 1;
+    }
+
+    fn span_ns(&self) -> f64 {
+        self.last_ns.saturating_sub(self.first_ns).max(1) as f64
+    }
+
+    fn is_bound_by_the_host(&self) -> bool {
+        self.launches > 0 && (self.busy_ns as f64) < BUSY_SHARE * self.span_ns()
+    }
+
+    /// The share of the time that an idle CUPTI is estimated to cost.
+    pub(super) fn idle_share(&self) -> f64 {
+        let launches = if self.is_bound_by_the_host() { self.launches } else { 0 };
+        (launches as f64 * IDLE_NS_FOR_A_LAUNCH + self.nodes as f64 * IDLE_NS_FOR_A_NODE) / self.span_ns()
+    }
+}
+
+pub(crate) fn is_told_of_graphs() {
+    IS_TOLD_OF_GRAPHS.store(true, Relaxed);
+}
+
+/// Says that CUPTI must never be finalized again. It is safe inside a callback.
+pub(super) fn forbid_finalizing() {
+    MUST_STAY.store(true, Relaxed);
+}
+
+/// Brings CUPTI back if it has been finalized, and keeps it. The job is about to do something that CUPTI must see.
+pub(crate) fn keep_cupti() {
+    forbid_finalizing();
+    tracer::current().inspect(|tracer| tracer.wake());
+}
+
+pub(super) fn may_finalize(session: &Session, load: &Load) -> bool {
+    let settings = &session.settings;
+    let has_had_a_guest = GUEST_CLIENT.is_subscribed() || GUEST.has_been_here();
+    let needs_cupti = settings.attached || settings.allocations || settings.starts_paused || has_had_a_guest;
+    let has_graphs = load.nodes > 0 || MUST_STAY.load(Relaxed) || !IS_TOLD_OF_GRAPHS.load(Relaxed);
+    !needs_cupti && !has_graphs && !HAS_COLLECTIVES.load(Relaxed) && load.is_bound_by_the_host()
+}
+
+pub(super) fn switch() -> Switch {
+    let rest = || -> Rest { tracer::current().map_or((BetweenSamples::Off, 0.0), |tracer| tracer.rest()) };
+    Switch { follow_level: || tracer::current().into_iter().for_each(|tracer| tracer.follow_level()), rest }
+}

@@ -1,0 +1,71 @@
+"""Runs as many steps of train_gpt.py as each line of its input says, and answers with their mean seconds.
+
+The shape `graph` replays the launch-bound step from a CUDA graph. Each turn begins with a step that is not counted.
+"""
+
+import argparse
+import contextlib
+import functools
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+import train_gpt
+from torch.nn import functional as F
+
+
+def make_step(shape: str) -> Callable[[], object]:
+    with torch.device("cuda"):
+        model = train_gpt.Gpt()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True, capturable=shape == "graph")
+    tokens = torch.randint(train_gpt.VOCABULARY, train_gpt.SHAPES["gpu" if shape == "gpu" else "launch"], device="cuda")
+
+    def step() -> None:
+        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
+            loss = F.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    if shape != "graph":
+        return step
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step()
+    return graph.replay
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shape", choices=["gpu", "launch", "graph"])
+    parser.add_argument("--torch-profiler", action="store_true", help="run each turn under it, with Python stacks")
+    parser.add_argument("--cores", type=int, nargs="+", help="run on these alone")
+    args = parser.parse_args()
+    step = make_step(args.shape)
+    step()
+    torch.cuda.empty_cache()
+    for thread in os.listdir("/proc/self/task") if args.cores else []:
+        os.sched_setaffinity(int(thread), args.cores)
+    print("ready", flush=True)
+    profiler = functools.partial(torch.profiler.profile, with_stack=True)
+    for steps in map(int, sys.stdin):
+        with profiler() if args.torch_profiler else contextlib.nullcontext():
+            step()
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(steps):
+                with torch.cuda.nvtx.range("step"):
+                    step()
+                    torch.cuda.synchronize()
+            seconds = time.perf_counter() - start
+        if args.shape == "gpu":
+            torch.cuda.empty_cache()
+        print(seconds / steps, flush=True)
+
+
+if __name__ == "__main__":
+    main()
