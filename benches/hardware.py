@@ -10,8 +10,6 @@ import tempfile
 from pathlib import Path
 from subprocess import PIPE
 
-from overhead import Contender, measure
-
 WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
 COUNTER = "sm__warps_launched.sum"
 
@@ -33,10 +31,19 @@ def counters(run: list[str], scratch: Path, dispatches: int) -> None:
     print(f"A dispatch with a counter: {ours * 1e3:.2f} ms, ncu {theirs * 1e3:.2f} ms, ratio {ours / theirs:.2f}")
 
 
+def measure(before: list[str], steps: int) -> dict[str, float]:
+    """The figures that the GPU-bound job prints."""
+    job = [sys.executable, str(WORKLOADS / "train_gpt.py"), "--steps", str(steps), "--shape", "gpu"]
+    done = subprocess.run([*before, *job], check=True, capture_output=True, text=True)
+    if before and "Lost nothing" not in done.stderr:
+        sys.exit(f"{' '.join(before)} lost records:\n{done.stderr}")
+    return {key: float(value) for key, value in re.findall(r"(\w+)=(\S+)", done.stdout)}
+
+
 def sampling(run: list[str], rounds: int, steps: int) -> None:
-    contenders = {"No profiler": Contender(), "Tracing alone": Contender(before=[*run, "--"])}
-    contenders |= {flag: Contender(before=[*run, flag, "--"]) for flag in ("--pc-sampling", "--timer-counters")}
-    runs = [{name: measure(it, steps, ("gpu",))["gpu"] for name, it in contenders.items()} for _ in range(rounds)]
+    contenders = {"No profiler": [], "Tracing alone": [*run, "--"]}
+    contenders |= {flag: [*run, flag, "--"] for flag in ("--pc-sampling", "--timer-counters")}
+    runs = [{name: measure(it, steps) for name, it in contenders.items()} for _ in range(rounds)]
     for name in list(contenders)[1:]:
         shares = [100 * (turn[name]["mean_ms"] / turn["No profiler"]["mean_ms"] - 1) for turn in runs]
         memory = max(turn[name][key] - turn["No profiler"][key] for turn in runs for key in ("rss_mb", "peak_rss_mb"))

@@ -111,7 +111,7 @@ impl Idle {
         let is_its_operator = blame == (Cause::Operator, gap.launch.call_site);
         let is_new = is_its_operator
             && *gap.is_at_new_shape.get_or_insert_with(|| self.launches.is_slow_at_a_new_shape(&gap.launch));
-        if blame.0 == Cause::Synchronize {
+        if blame == (Cause::Synchronize, self.lead.call_site) {
             self.lead.charge(idle_ns);
         } else {
             let total = self.window.total(blame, host_range);

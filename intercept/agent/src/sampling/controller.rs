@@ -162,7 +162,9 @@ impl Controller {
             return None;
         }
         self.last_extra = if is_extra { Some(step) } else { self.last_extra };
-        let (length, seconds) = (plan.length(), self.reference_seconds[1]);
+        let length = plan.length();
+        let has_untraced = self.untraced_seconds.len() >= LATEST_STEPS;
+        let seconds = if has_untraced { self.latest_seconds().max(1e-6) } else { self.reference_seconds[1] };
         let weight = 1 + self.unrepresented / length;
         self.unrepresented %= length;
         let settling = (SETTLING_SECONDS / seconds).max(LEAST_SETTLING_STEPS).min(plan.block.max(2) as f64) as u64;
