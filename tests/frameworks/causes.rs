@@ -20,8 +20,12 @@ fn lines_of(file: &str, comment: &str) -> Vec<usize> {
 
 /// The kernels are so long that the host runs well ahead of them, even on a busy machine.
 fn report_with(python: &Python, fault: &str) -> Value {
+    report_under(python, "", fault)
+}
+
+fn report_under(python: &Python, flags: &str, fault: &str) -> Value {
     let scratch = Scratch::new();
-    let mut command = python.on_standin(&scratch, &format!("gputap run -- python faults.py {fault}"));
+    let mut command = python.on_standin(&scratch, &format!("gputap run {flags} -- python faults.py {fault}"));
     command.envs([("STANDIN_INNERMOST", "1"), ("STANDIN_KERNEL_NS", "200000"), ("STEPS", "52")]);
     Outcome::of(&mut command).success();
     report(&scratch, "")
@@ -55,6 +59,17 @@ faults! {
     attention_on_new_lengths_is_found: NEWEST, "lengths" is "new_shapes",
     a_blocking_checkpoint_is_found: OLDEST, "checkpoint" is "checkpoint_stall",
     a_slow_function_is_found: NEWEST, "python" is "waiting_on_host",
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn within_a_budget_a_checkpoint_between_samples_and_a_slow_dataset_are_found() {
+    for (fault, id) in [("checkpoint", "checkpoint_stall"), ("dataset", "data_loading")] {
+        let report = report_under(&NEWEST, "--max-overhead 0.1%", fault);
+        let first = &report["findings"][0];
+        assert_eq!([&first["id"], &first["line"]], [&json!(id), &json!(lines_of(FAULTS, fault)[0])], "{first}");
+        assert_eq!([&report["estimated"], &report["steps"]["count"]], [&json!(true), &json!(52)]);
+    }
 }
 
 #[test]

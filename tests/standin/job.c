@@ -57,6 +57,24 @@ static void nccl(const char* function, uint64_t number, int opens, int is_operat
   standin_leave_nccl(function, number);
 }
 
+// While this is not 0, it is the thread's monotonic clock, and only `work` moves it.
+static __thread uint64_t simulated_ns;
+int clock_gettime(clockid_t clock, struct timespec* time) {
+  static int (*real)(clockid_t, struct timespec*);
+  if (!real) real = dlsym(RTLD_NEXT, "clock_gettime");
+  if (clock != CLOCK_MONOTONIC || !simulated_ns) return real(clock, time);
+  *time = (struct timespec){simulated_ns / 1000000000, simulated_ns % 1000000000};
+  return 0;
+}
+
+// It takes so many microseconds, give or take 1%, and `tracing_us` more while it is traced.
+static long tracing_us;
+static void work(long us) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  simulated_ns = now.tv_sec * 1000000000ull + now.tv_nsec + us * (990 + rand() % 21) + 1000 * tracing_us * standin_is_traced();
+}
+
 static char** after_block(char** word) {
   for (int depth = 0; (depth += !strcmp(*word, "{") - !strcmp(*word, "}"));) word++;
   return word;
@@ -123,6 +141,9 @@ static void* perform(void* words) {
     else if (IS("call")) ((void (*)(void))dlsym(library, text))();
     else if (IS("await-tool")) do usleep(50000); while (!standin_is_traced());
     else if (IS("sleep")) usleep(number * 1000);
+    else if (IS("work")) work(number);
+    else if (IS("tracing-costs")) tracing_us = number;
+    else if (IS("real-clock")) simulated_ns = 0;
     else if (IS("spin")) for (time_t until = time(NULL) + number / 1000 + 1; time(NULL) < until;) continue;
     else if (IS("say")) dprintf(1, "%s\n", text);
     else if (IS("listen")) for (char byte = 0; byte != '\n' && read(0, &byte, 1);) continue;
