@@ -31,7 +31,8 @@ def step() -> None:
 
 
 def resident_mb() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+    """Without shared memory, since a ring of a fixed size is touched only bit by bit."""
+    return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]) * 1024 / 1e6
 
 
 with torch.cuda.stream(torch.cuda.Stream()):

@@ -36,7 +36,8 @@ def make_step(shape: str) -> Callable[[], object]:
         step()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         step()
-    return graph.replay
+    # The graph uses the memory of what `step` holds.
+    return lambda: (graph.replay(), step)
 
 
 def main() -> None:
@@ -46,7 +47,8 @@ def main() -> None:
     parser.add_argument("--cores", type=int, nargs="+", help="run on these alone")
     args = parser.parse_args()
     step = make_step(args.shape)
-    step()
+    with torch.cuda.nvtx.range("step"):
+        step()
     torch.cuda.empty_cache()
     for thread in os.listdir("/proc/self/task") if args.cores else []:
         os.sched_setaffinity(int(thread), args.cores)
@@ -54,17 +56,15 @@ def main() -> None:
     profiler = functools.partial(torch.profiler.profile, with_stack=True)
     for steps in map(int, sys.stdin):
         with profiler() if args.torch_profiler else contextlib.nullcontext():
-            step()
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            for _ in range(steps):
+            ends = []
+            for _ in range(1 + steps):
                 with torch.cuda.nvtx.range("step"):
                     step()
                     torch.cuda.synchronize()
-            seconds = time.perf_counter() - start
+                ends.append(time.perf_counter())
         if args.shape == "gpu":
             torch.cuda.empty_cache()
-        print(seconds / steps, flush=True)
+        print((ends[-1] - ends[0]) / steps, flush=True)
 
 
 if __name__ == "__main__":

@@ -68,9 +68,12 @@ unsafe fn enter(thread: &mut Thread, tracer: &Tracer, domain: u32, id: u32, data
     if thread.session.has_stepped_aside.load(Relaxed) {
         return;
     }
-    let (function, correlation) = (function_key(domain, id), widen_correlation(data.correlation));
     // SAFETY: the caller's promise.
     let Function { role, launches_kernel, may_block, .. } = unsafe { tracer.functions.get(domain, id, data) };
+    if tracer.ignores_launches() && matches!(role, Role::Launch | Role::Synchronize) {
+        return;
+    }
+    let (function, correlation) = (function_key(domain, id), widen_correlation(data.correlation));
     let may_block = may_block && thread.session.records_host();
     let is_outermost = thread.calls.entries().iter().all(|outer| outer.correlation != correlation);
     // CUPTI names the same string in every launch of a kernel.
@@ -99,7 +102,6 @@ unsafe fn exit(thread: &mut Thread, tracer: &Tracer, domain: u32, id: u32, data:
         Role::ProfilerStop => thread.pause(b"cudaProfilerStop"),
         Role::BeginCapture if domain == DRIVER_API && has_succeeded() => {
             OPEN_CAPTURES.fetch_add(1, Relaxed);
-            tracer.see_launches(true);
             thread.session.call_sites.capture_begins();
         }
         // A capture that has failed ends all the same.

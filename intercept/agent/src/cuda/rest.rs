@@ -4,8 +4,10 @@
 //! a job that has CUDA graphs, and it waits for the GPU, which could deadlock a collective. So it is done only where
 //! it helps and none of those can be: in a PyTorch job that is bound by its launches, and that gputap has seen from its start.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Instant;
 
 use gputap_ring::record::BetweenSamples;
 
@@ -19,9 +21,13 @@ use crate::session::Session;
 /// With a GPU that is busier, the host has the time for an idle CUPTI.
 const BUSY_SHARE: f64 = 0.9;
 /// What an idle CUPTI adds to a launch on the host, and to a node of a replayed graph on the GPU.
-const IDLE_NS_FOR_A_LAUNCH: f64 = 600.0;
+const IDLE_NS_FOR_A_LAUNCH: f64 = 1000.0;
 const IDLE_NS_FOR_A_NODE: f64 = 200.0;
 
+/// Each finalizing leaves some of CUPTI's memory behind. So it is done only so often at first, and so often in an hour.
+const FINALIZINGS: [u64; 2] = [192, 2];
+
+static FINALIZED: AtomicU64 = AtomicU64::new(0);
 /// Whether PyTorch says when it is about to capture a graph.
 static IS_TOLD_OF_GRAPHS: AtomicBool = AtomicBool::new(false);
 static MUST_STAY: AtomicBool = AtomicBool::new(false);
@@ -77,12 +83,25 @@ pub(crate) fn keep_cupti() {
     tracer::current().inspect(|tracer| tracer.wake());
 }
 
+pub(super) fn count_finalizing() {
+    FINALIZED.fetch_add(1, Relaxed);
+}
+
+fn has_finalized_enough() -> bool {
+    static SINCE: LazyLock<Instant> = LazyLock::new(Instant::now);
+    FINALIZED.load(Relaxed) >= FINALIZINGS[0] + FINALIZINGS[1] * SINCE.elapsed().as_secs() / 3600
+}
+
 pub(super) fn may_finalize(session: &Session, load: &Load) -> bool {
     let settings = &session.settings;
     let has_had_a_guest = GUEST_CLIENT.is_subscribed() || GUEST.has_been_here();
     let needs_cupti = settings.attached || settings.allocations || settings.starts_paused || has_had_a_guest;
     let has_graphs = load.nodes > 0 || MUST_STAY.load(Relaxed) || !IS_TOLD_OF_GRAPHS.load(Relaxed);
-    !needs_cupti && !has_graphs && !HAS_COLLECTIVES.load(Relaxed) && load.is_bound_by_the_host()
+    !needs_cupti
+        && !has_graphs
+        && !HAS_COLLECTIVES.load(Relaxed)
+        && load.is_bound_by_the_host()
+        && !has_finalized_enough()
 }
 
 pub(super) fn switch() -> Switch {

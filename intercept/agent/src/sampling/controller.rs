@@ -14,6 +14,9 @@ const SHORTEST_BLOCK: u64 = 2;
 /// A period has room for a sample, and for untraced steps to compare it with.
 const BLOCKS_IN_A_PERIOD: u64 = 4;
 const LONGEST_PERIOD_SECONDS: f64 = 600.0;
+/// Where each sample leaves some memory behind, the period grows with the job's age: to this part of it, up to an hour.
+const PERIODS_IN_THE_AGE: f64 = 16.0;
+const LEAKING_PERIOD_SECONDS: f64 = 3600.0;
 /// The planned samples get this much of the budget. The rest is for unplanned ones, and for all that is always on.
 const PLANNED_SHARE: f64 = 0.7;
 /// There is at most one unplanned sample in so many periods.
@@ -67,6 +70,7 @@ struct Sample {
 
 pub(super) struct Controller {
     goal: Goal,
+    pub(super) switching_leaks: bool,
     plan: Option<Plan>,
     /// The step time that the cost is known for, and that at the last sample.
     reference_seconds: [f64; 2],
@@ -90,6 +94,7 @@ impl Controller {
         let (reference_seconds, cost, untraced_seconds, traced_seconds, earlier_seconds) = Default::default();
         Self {
             goal,
+            switching_leaks: false,
             plan: None,
             reference_seconds,
             cost,
@@ -125,6 +130,8 @@ impl Controller {
             Goal::Budget(budget) => {
                 let (block, share) = (block_for(SAMPLE_SECONDS), PLANNED_SHARE * budget / self.cost.for_planning());
                 let needed = ((block + 1) as f64 / share).min(LONGEST_PERIOD_SECONDS / seconds).min(1e12);
+                let aged = (self.all_seconds / PERIODS_IN_THE_AGE).min(LEAKING_PERIOD_SECONDS) / seconds;
+                let needed = if self.switching_leaks { needed.max(aged) } else { needed };
                 // A period shrinks only for a clear reason, so that noise does not part the ranks.
                 let kept = self.plan.map(|it| it.period).filter(|&it| (needed..2.5 * needed).contains(&(it as f64)));
                 let period = kept.unwrap_or((needed.ceil() as u64).next_power_of_two()).max(BLOCKS_IN_A_PERIOD * block);
@@ -315,6 +322,15 @@ mod tests {
             job.run(30, 0.05, 0.002, 0.0);
             assert_eq!(job.weights[job.weights.len() - 30..][..3].iter().all(Option::is_some), is_traced);
         }
+    }
+
+    #[test]
+    fn where_switching_leaks_a_week_has_a_few_hundred_samples() {
+        let mut job = Job::new(0.01, 6);
+        job.controller.switching_leaks = true;
+        job.run(7 * 86_400, 1.0, 0.1, 0.03);
+        let samples = job.weights.iter().filter(|&&it| it == Some(Weight::Steps(0))).count();
+        assert!((150..350).contains(&samples), "{samples}");
     }
 
     #[test]

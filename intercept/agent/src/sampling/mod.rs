@@ -196,14 +196,18 @@ impl Sampling {
     /// Returns the overhead, if that has just been measured.
     fn begin_step(&self, step: u32) -> Option<Overhead> {
         let (state, now) = (&mut *lock(&self.state), Instant::now());
-        let (previous, ended) = (state.step.replace((step, now)), state.step_ended.take());
         let is_back_from_slices = state.slices.take().is_some();
         state.last_sign = now;
-        if previous.is_some_and(|previous| previous.0 == step) && !is_back_from_slices {
+        // The framework's hooks also come by within a step that has a range.
+        if state.step.is_some_and(|previous| previous.0 == step) && !is_back_from_slices {
             return None;
         }
+        let (previous, ended) = (state.step.replace((step, now)), state.step_ended.take());
         let seconds = previous.map(|(_, began)| ended.unwrap_or(now).saturating_duration_since(began).as_secs_f64());
         let overhead = seconds.and_then(|seconds| state.steps.end_step(seconds));
+        if overhead.is_some() {
+            state.steps.switching_leaks = self.switch.get().is_some_and(|it| (it().rest)().0 == BetweenSamples::Off);
+        }
         let traced = state.steps.begin_step((step - 1).into());
         self.apply(state, traced.map(|(weight, is_first)| (weight, is_first || is_back_from_slices)));
         overhead

@@ -7,10 +7,9 @@ use gputap_ring::record::BetweenSamples;
 
 use super::{Mode, OWNS_ACTIVITY, State, Tracer};
 use crate::collectives::OPEN_CAPTURES;
-use crate::cuda::abi::DRIVER_API;
 use crate::cuda::buffers;
 use crate::cuda::correlation::restart_correlation;
-use crate::cuda::rest::{Load, may_finalize};
+use crate::cuda::rest::{Load, count_finalizing, may_finalize};
 use crate::cuda::subscription::GPUTAP;
 use crate::emitter::report_loss;
 use crate::sampling::{Level, Rest, Sampling};
@@ -43,13 +42,11 @@ impl Tracer {
         }
     }
 
-    /// It is safe inside a callback.
-    pub(in crate::cuda) fn see_launches(&self, on: bool) {
-        if self.sees_launches.swap(on, Relaxed) != on {
-            for &id in self.launch_callbacks.get().into_iter().flatten() {
-                GPUTAP.enable_callback(self.cupti, on, DRIVER_API, id);
-            }
-        }
+    /// Whether launches and waits are passed over. Their callbacks stay on: once one has been turned off during its call,
+    /// that thread's later launches are never seen again.
+    #[inline]
+    pub(in crate::cuda) fn ignores_launches(&self) -> bool {
+        self.is_resting.load(Relaxed) && OPEN_CAPTURES.load(Relaxed) == 0
     }
 
     /// Subscribes again, if CUPTI has been finalized.
@@ -66,9 +63,7 @@ impl Tracer {
         let level = self.level();
         let on = level == Level::Tracing;
         let mut state = lock(&self.state);
-        if level > Level::Off && state.mode != Mode::Off {
-            self.see_launches(true);
-        }
+        self.is_resting.store(level == Level::Off, Relaxed);
         state.sample_ended = (level == Level::Off).then(Instant::now);
         if std::mem::replace(&mut state.traces_work, on) != on {
             if on {
@@ -92,8 +87,8 @@ impl Tracer {
         }
     }
 
-    /// For the interceptor's own thread. Once a sample has been delivered, it turns the callbacks off or has CUPTI
-    /// finalized. Returns whether it is still waiting for that.
+    /// For the interceptor's own thread. Once a sample has been delivered, it has CUPTI finalized where that is
+    /// safe. Returns whether it is still waiting for the delivery.
     pub(in crate::cuda) fn put_to_rest(&self) -> bool {
         let mut state = lock(&self.state);
         if self.level() != Level::Off || state.mode != Mode::Tracing || OPEN_CAPTURES.load(Relaxed) > 0 {
@@ -108,9 +103,6 @@ impl Tracer {
             }
             state.sample_ended = None;
             self.is_finalize_requested.store(is_delivered && self.can_finalize(), Relaxed);
-        }
-        if !self.is_finalize_requested.load(Relaxed) {
-            self.see_launches(false);
         }
         false
     }
@@ -133,6 +125,7 @@ impl Tracer {
             // SAFETY: this is the end of an API call, CUPTI holds none of our buffers, and the job has no graph.
             unsafe { (self.cupti.finalize)() };
             restart_correlation();
+            count_finalizing();
             OWNS_ACTIVITY.store(false, SeqCst);
             (state.mode, state.is_finalized) = (Mode::Off, true);
         }

@@ -6,9 +6,9 @@
 mod between_samples;
 
 use std::ffi::c_void;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use gputap_ring::LibraryState;
@@ -74,9 +74,7 @@ pub(super) struct Tracer {
     pub(super) graph_nodes: &'static GraphNodes,
     /// Whether the last flush has been made. Later exit handlers can still launch work, which then never arrives.
     pub(super) has_exited: AtomicBool,
-    /// The callbacks of the driver's functions that launch or wait, which are off between samples.
-    launch_callbacks: OnceLock<Vec<u32>>,
-    sees_launches: AtomicBool,
+    is_resting: AtomicBool,
     is_finalize_requested: AtomicBool,
     on_call: Callback,
     delivery: Mutex<Delivery>,
@@ -120,8 +118,7 @@ impl Tracer {
             functions: Functions::new(),
             graph_nodes,
             has_exited: AtomicBool::new(false),
-            launch_callbacks: OnceLock::new(),
-            sees_launches: AtomicBool::new(false),
+            is_resting: AtomicBool::new(false),
             is_finalize_requested: AtomicBool::new(false),
             on_call,
             delivery: Mutex::new(Delivery::new(session, graph_nodes)),
@@ -277,7 +274,6 @@ impl Tracer {
             check(GPUTAP.enable_domain(cupti, true, DRIVER_API))?;
             return check(GPUTAP.enable_domain(cupti, true, RUNTIME_API));
         }
-        let mut launch_callbacks = Vec::new();
         for id in 1..CALLBACK_IDS {
             let mut name = std::ptr::null();
             // SAFETY: on success it gives a static string.
@@ -285,13 +281,10 @@ impl Tracer {
                 ((cupti.callback_name)(DRIVER_API, id, &mut name) == SUCCESS)
                     .then(|| Role::of(Name::from_c(name).bytes))
             };
-            if let Some(role) = role.filter(|&role| role != Role::Other) {
+            if role.is_some_and(|role| role != Role::Other) {
                 check(GPUTAP.enable_callback(cupti, true, DRIVER_API, id))?;
-                launch_callbacks.extend(matches!(role, Role::Launch | Role::Synchronize).then_some(id));
             }
         }
-        self.launch_callbacks.get_or_init(|| launch_callbacks);
-        self.sees_launches.store(true, Relaxed);
         Ok(())
     }
 
