@@ -53,7 +53,7 @@ class Job(subprocess.Popen[str]):
         cores = map(str, sorted(os.sched_getaffinity(0))[-4:])
         job = [sys.executable, str(HERE.parent / "workloads/take_turns.py"), shape, "--cores", *cores, *contender.after]
         command = [word.format(output=output) for word in contender.before] + job
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         super().__init__(command, env=os.environ | contender.environment, text=True, **pipes)
         self.output = output
 

@@ -15,6 +15,8 @@ import torch
 import train_gpt
 from torch.nn import functional as F
 
+WORKING_BYTES = 20 * 10**9
+
 
 def make_step(shape: str) -> Callable[[], object]:
     with torch.device("cuda"):
@@ -47,16 +49,17 @@ def main() -> None:
     parser.add_argument("--cores", type=int, nargs="+", help="run on these alone")
     args = parser.parse_args()
     step = make_step(args.shape)
-    with torch.cuda.nvtx.range("step"):
-        step()
-    torch.cuda.empty_cache()
+    torch.cuda.synchronize()
     for thread in os.listdir("/proc/self/task") if args.cores else []:
         os.sched_setaffinity(int(thread), args.cores)
     print("ready", flush=True)
     profiler = functools.partial(torch.profiler.profile, with_stack=True)
-    for steps in map(int, sys.stdin):
+    for number, steps in enumerate(map(int, sys.stdin)):
+        # The GPU has room for many of these jobs only if each has its working memory for its turn alone.
+        # The first turn makes what lasts, which must not lie in that block.
+        torch.empty(WORKING_BYTES if args.shape == "gpu" and number else 0, dtype=torch.uint8, device="cuda")
         with profiler() if args.torch_profiler else contextlib.nullcontext():
-            ends = []
+            ends: list[float] = []
             for _ in range(1 + steps):
                 with torch.cuda.nvtx.range("step"):
                     step()
