@@ -55,6 +55,7 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Report(flags) => commands::report(&flags, &registry),
         Command::Diff(flags) => commands::diff(&flags, &registry),
         Command::Query(flags) => commands::query(&flags, &registry),
+        Command::Ui(flags) => commands::ui(&flags, &registry),
         Command::Top { once } => commands::top(once),
         Command::Completions { shell } => commands::completions(shell),
         Command::Check { file } => commands::check(&file, &registry),

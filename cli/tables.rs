@@ -1,4 +1,4 @@
-//! Opens what `query`, `report` and `diff` are given.
+//! Opens what `query`, `report`, `diff` and `ui` are given.
 
 use std::path::{Path, PathBuf};
 
@@ -26,6 +26,10 @@ pub(crate) struct Tables {
     place: Place,
 }
 
+fn is_empty(folder: &Path) -> bool {
+    folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+}
+
 impl Place {
     /// It may run a pipeline, so it is not asynchronous itself.
     pub(crate) fn find(
@@ -41,15 +45,41 @@ impl Place {
         }
         let (paths, folder) = (Vec::from_iter(inputs.iter().map(PathBuf::from)), tempfile::tempdir()?);
         for path in &paths {
-            let is_empty = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
             ensure!(
-                !is_empty,
+                !is_empty(path),
                 "{} is empty. `gputap run -d DIR -- COMMAND` and `gputap demo` fill one",
                 path.display()
             );
         }
         commands::convert_quietly(paths, job, folder.path(), flags.config.as_deref(), registry)?;
         Ok(Self { inputs: inputs.into(), converted: Some(folder) })
+    }
+
+    /// As [`Self::find`], but an empty folder is one that a run will write to.
+    pub(crate) fn find_or_await(
+        inputs: &[String],
+        job: Option<&str>,
+        flags: &ReadingFlags,
+        registry: &Registry,
+    ) -> Result<Self> {
+        match inputs {
+            [one] if is_empty(Path::new(one)) => Ok(Self { inputs: inputs.into(), converted: None }),
+            _ => Self::find(inputs, job, flags, registry),
+        }
+    }
+
+    pub(crate) fn is_converted(&self) -> bool {
+        self.converted.is_some()
+    }
+
+    /// The store, and the words that begin an error about it.
+    pub(crate) fn store(&self, flags: &ReadingFlags) -> Result<(StoreConfig, String)> {
+        let url = self.converted.as_ref().map_or(self.inputs[0].clone(), |folder| folder.path().display().to_string());
+        let (options, run) = (settings::of_store(&url, flags.config.clone())?, Run::new(None, "query", 0));
+        // A URL that is refused may hold a password.
+        let is_secret = url.contains("://") && url.contains(['@', '?']);
+        let unreadable = format!("cannot read {}", if is_secret { "that URL" } else { &url });
+        Ok((StoreConfig::parse(&options, &run).context(unreadable.clone())?, unreadable))
     }
 
     /// With no `job` named, it takes the latest if `needs_one`, and else all. Only `wanted` need be up to date.
@@ -60,12 +90,8 @@ impl Place {
         wanted: &[Table],
         flags: &ReadingFlags,
     ) -> Result<Tables> {
-        let url = self.converted.as_ref().map_or(self.inputs[0].clone(), |folder| folder.path().display().to_string());
-        let (options, run) = (settings::of_store(&url, flags.config.clone())?, Run::new(None, "query", 0));
-        // A URL that is refused may hold a password.
-        let is_secret = url.contains("://") && url.contains(['@', '?']);
-        let unreadable = || format!("cannot read {}", if is_secret { "that URL" } else { &url });
-        let store = StoreConfig::parse(&options, &run).with_context(unreadable)?;
+        let (store, unreadable) = self.store(flags)?;
+        let unreadable = || unreadable.clone();
         let stored = Stored::open(&store, &[wanted, &[Table::Losses]].concat(), Verification::Quick)
             .await
             .with_context(unreadable)?;
@@ -118,7 +144,7 @@ impl Tables {
         Ok(Source {
             job,
             inputs: self.place.inputs.clone(),
-            is_converted: self.place.converted.is_some(),
+            is_converted: self.place.is_converted(),
             other_jobs: self.jobs - 1,
             freshness: self.freshness(&completeness),
             completeness,

@@ -18,8 +18,8 @@ use futures::TryStreamExt;
 use gputap_tables::Table;
 use object_store::ObjectStore;
 
-use crate::analyses;
 use crate::row::Row;
+use crate::{Selection, analyses};
 
 const STORE: &str = "gputap://store";
 const PARTITIONS: [&str; 2] = ["job", "date"];
@@ -32,6 +32,7 @@ pub struct Database {
     context: SessionContext,
     /// For what is spilled, and for the results that several analyses read.
     scratch: tempfile::TempDir,
+    job: Option<String>,
 }
 
 /// The schema is today's declaration, so a table with no file is empty, and a column that a file lacks is null.
@@ -75,11 +76,15 @@ fn explained(error: DataFusionError) -> anyhow::Error {
     }
 }
 
+fn scratch_folder() -> Result<tempfile::TempDir> {
+    tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")
+}
+
 impl Database {
     /// With a job, the tables have that job's rows alone.
     pub fn open(store: Arc<dyn ObjectStore>, job: Option<&str>, memory_bytes: usize) -> Result<Self> {
         ensure!(memory_bytes >= LEAST_BYTES, "--memory-limit must be at least 32 MiB");
-        let scratch = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
+        let scratch = scratch_folder()?;
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
             .with_temp_file_path(scratch.path())
@@ -94,14 +99,28 @@ impl Database {
             .set_str("datafusion.execution.spill_compression", "lz4_frame");
         let context = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
         context.register_object_store(&STORE.parse()?, store);
+        Self { context, scratch, job: job.map(str::to_owned) }.with_tables(None)
+    }
+
+    /// The same tables, or a part of them, within the same memory limit. Analyses that run on it at the same time as on
+    /// this one do not meet, and it must not outlive this one.
+    pub fn part(&self, selection: Option<&Selection>) -> Result<Self> {
+        let context = SessionContext::new_with_config_rt(self.context.copied_config(), self.context.runtime_env());
+        Self { context, scratch: scratch_folder()?, job: self.job.clone() }.with_tables(selection)
+    }
+
+    fn with_tables(self, selection: Option<&Selection>) -> Result<Self> {
         for &table in Table::ALL {
-            let mut rows = context.read_table(Arc::new(listing(table)?))?;
-            if let Some(job) = job {
+            let mut rows = self.context.read_table(Arc::new(listing(table)?))?;
+            if let Some(job) = &self.job {
                 rows = rows.filter(col("job").eq(lit(job)))?;
             }
-            context.register_table(table.name(), rows.into_view())?;
+            if let Some(selection) = selection {
+                rows = selection.narrow(table, rows)?;
+            }
+            self.context.register_table(table.name(), rows.into_view())?;
         }
-        Ok(Self { context, scratch })
+        Ok(self)
     }
 
     /// Runs a statement that changes nothing.
@@ -146,17 +165,27 @@ impl Database {
         Ok(())
     }
 
+    /// Runs a statement whose result is small.
+    pub async fn collect(&self, sql: &str) -> Result<Vec<Row>> {
+        Row::all(&self.query(sql).await?.try_collect::<Vec<_>>().await.map_err(explained)?)
+    }
+
     /// Runs an analysis.
     pub(crate) async fn rows(&self, name: &str) -> Result<Vec<Row>> {
+        self.run(name, analyses::sql(name).context("there is no such file")?).await
+    }
+
+    /// Runs an analysis that ends in `LIMIT`, with another limit.
+    pub(crate) async fn rows_up_to(&self, name: &str, limit: usize) -> Result<Vec<Row>> {
+        let (sql, _) = analyses::sql(name).and_then(|sql| sql.rsplit_once(" LIMIT ")).context("it has no limit")?;
+        self.run(name, &format!("{sql} LIMIT {limit}")).await
+    }
+
+    async fn run(&self, name: &str, sql: &str) -> Result<Vec<Row>> {
         self.materialize_inputs(name).await?;
         let started = std::time::Instant::now();
-        let run = async {
-            let result = self.query(analyses::sql(name).context("there is no such file")?).await?;
-            Row::all(&result.try_collect::<Vec<_>>().await.map_err(explained)?)
-        };
-        run.await
-            .with_context(|| format!("the analysis `{name}` failed"))
-            .inspect(|_| tracing::debug!("{name} took {:.1?}", started.elapsed()))
+        let rows = self.collect(sql).await.with_context(|| format!("the analysis `{name}` failed"));
+        rows.inspect(|_| tracing::debug!("{name} took {:.1?}", started.elapsed()))
     }
 
     /// Runs some analyses on the detail of these steps alone. That changes no answer of theirs, and lets whole row groups

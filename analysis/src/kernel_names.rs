@@ -33,7 +33,7 @@ fn parts(name: &str) -> Parts<'_> {
 }
 
 /// The short form of each name in a list.
-pub(crate) fn shortened(names: &[String]) -> Vec<String> {
+pub fn shortened(names: &[String]) -> Vec<String> {
     let names: Vec<_> = names.iter().map(|name| name.replace("(anonymous namespace)::", "")).collect();
     let all: Vec<_> = names.iter().map(|name| parts(name)).collect();
     let short = |(index, own): (usize, &Parts<'_>)| {

@@ -9,8 +9,9 @@ use gputap_tables::{Text, grouped, human_time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+/// A row of a result, by the names of its columns.
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub(crate) struct Row(pub(crate) Map<String, Value>);
+pub struct Row(pub(crate) Map<String, Value>);
 
 impl Row {
     pub(crate) fn all(batches: &[RecordBatch]) -> Result<Vec<Self>> {
@@ -25,7 +26,8 @@ impl Row {
         self.0.get(column).unwrap_or(&Value::Null)
     }
 
-    pub(crate) fn has(&self, column: &str) -> bool {
+    /// Whether a value is not null.
+    pub fn has(&self, column: &str) -> bool {
         !self.value(column).is_null()
     }
 
@@ -35,7 +37,7 @@ impl Row {
     }
 
     /// Null is 0.
-    pub(crate) fn whole(&self, column: &str) -> i64 {
+    pub fn whole(&self, column: &str) -> i64 {
         self.value(column).as_i64().unwrap_or(0)
     }
 
@@ -44,7 +46,7 @@ impl Row {
     }
 
     /// Any value as text. Null is empty.
-    pub(crate) fn text(&self, column: &str) -> String {
+    pub fn text(&self, column: &str) -> String {
         match self.value(column) {
             Value::Null => String::new(),
             Value::String(text) => text.clone(),
@@ -76,7 +78,8 @@ impl Row {
         grouped(self.number(column).round() as u64)
     }
 
-    pub(crate) fn set(&mut self, column: &str, value: impl Into<Value>) {
+    /// Adds a column, or replaces its value.
+    pub fn set(&mut self, column: &str, value: impl Into<Value>) {
         self.0.insert(column.into(), value.into());
     }
 }

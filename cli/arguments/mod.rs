@@ -43,6 +43,8 @@ pub(crate) enum Command {
     Diff(DiffFlags),
     /// Run SQL over the tables
     Query(QueryFlags),
+    /// Open a job in the browser: its findings, its timeline and its code
+    Ui(UiFlags),
     /// Watch this user's running captures
     Top {
         /// Print them once, as happens anyway where the output is no terminal

@@ -71,6 +71,30 @@ pub(crate) enum ReportFormat {
 }
 
 #[derive(Args)]
+pub(crate) struct UiFlags {
+    /// A folder or a URL that gputap writes to, or anything that `convert` reads
+    #[arg(value_name = "DIR", default_value = gputap_storage::DEFAULT_FOLDER)]
+    pub(crate) inputs: Vec<String>,
+    /// The job that is shown first [default: the latest]
+    #[arg(long, value_name = "ID")]
+    pub(crate) job: Option<String>,
+    /// Another folder, URL or file, whose jobs can be compared with these
+    #[arg(long, value_name = "DIR")]
+    pub(crate) compare: Option<String>,
+    /// The port on 127.0.0.1 [default: any free one]
+    #[arg(long, value_name = "N")]
+    pub(crate) port: Option<u16>,
+    /// Only print the URL, and open no browser
+    #[arg(long)]
+    pub(crate) no_open: bool,
+    /// Also show the job's source files from this folder, besides those from the current one
+    #[arg(long, value_name = "FOLDER")]
+    pub(crate) sources: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(crate) reading: ReadingFlags,
+}
+
+#[derive(Args)]
 pub(crate) struct DiffFlags {
     /// A folder or a URL that gputap wrote to, or anything that `convert` reads
     pub(crate) before: String,

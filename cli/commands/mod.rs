@@ -15,6 +15,7 @@ mod run;
 mod self_test;
 mod steer;
 mod top;
+mod ui;
 
 use anyhow::Result;
 use gputap_analysis::QUERY_STACK_BYTES;
@@ -40,6 +41,7 @@ pub(crate) use run::run;
 pub(crate) use self_test::self_test;
 pub(crate) use steer::steer;
 pub(crate) use top::top;
+pub(crate) use ui::ui;
 
 /// The interceptor, as `build.rs` built it.
 const AGENT: &[u8] = include_bytes!(env!("GPUTAP_AGENT_LIBRARY"));

@@ -3,13 +3,11 @@
 use std::cell::Cell;
 use std::io::{self, IsTerminal, Read, Write};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::array::RecordBatch;
 use arrow::json::writer::JsonArray;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
-use gputap_analysis::{Database, MAX_QUERY_BYTES};
+use gputap_analysis::{Database, MAX_QUERY_BYTES, as_text};
 use gputap_tables::{Table, counted, printable};
 
 use crate::Registry;
@@ -19,20 +17,6 @@ use crate::tables::{Place, Tables};
 
 const TABLE_ROWS: usize = 1000;
 const CELL_WIDTH: usize = 120;
-
-/// Each value as text, changed by `change`, which is told whether it is a number.
-fn as_text(batch: &RecordBatch, change: impl Fn(&str, bool) -> String) -> Result<RecordBatch> {
-    let (schema, options) = (batch.schema(), FormatOptions::new());
-    let column = |array: &ArrayRef| {
-        let (values, nulls) = (ArrayFormatter::try_new(array, &options)?, array.logical_nulls());
-        let is_there = |row: &usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row));
-        let text = |row| change(&values.value(row).to_string(), array.data_type().is_numeric());
-        anyhow::Ok(Arc::new(StringArray::from_iter((0..array.len()).map(|row| Some(row).filter(is_there).map(text)))))
-    };
-    let columns = schema.fields().iter().zip(batch.columns());
-    let columns = columns.map(|(field, array)| Ok((change(field.name(), false), column(array)? as ArrayRef, true)));
-    Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
-}
 
 /// A plan has lines of its own.
 fn for_a_table(batch: &RecordBatch) -> Result<RecordBatch> {

@@ -24,7 +24,7 @@ pub use config::StoreConfig;
 pub use manifest::{Conversion, MANIFESTS};
 pub use output_journal::{AdoptedJournal, OutputDescription, OutputJournal, UnfinishedOutput};
 pub use paths::{DEFAULT_FOLDER, expand_placeholders, placeholders, prepare_folder};
-pub use reading::{Stored, Verification};
+pub use reading::{Stored, Verification, fingerprint};
 pub use recovery::recover;
 pub use segment::TORN_JOURNAL;
 pub use writer::{Backlog, FILES_MISSING, Writer, WriterSetup};

@@ -41,6 +41,11 @@ const NAMES: &[(Cause, Text)] = &[
 ];
 
 impl Cause {
+    /// Every cause.
+    pub fn all() -> impl Iterator<Item = Self> {
+        NAMES.iter().map(|known| known.0)
+    }
+
     /// Its value in the tables.
     pub fn name(self) -> Text {
         NAMES[self as usize].1.clone()

@@ -25,8 +25,8 @@ const MAIN_PART: f64 = 0.5;
 /// Its fields are keys of the report's JSON.
 #[derive(Default, Serialize)]
 pub(super) struct Code {
-    top_lines: Vec<Row>,
-    top_model_lines: Vec<Row>,
+    pub(super) top_lines: Vec<Row>,
+    pub(super) top_model_lines: Vec<Row>,
     top_modules: Vec<Row>,
     top_operators: Vec<Row>,
     /// The job's FLOP/s over its GPUs' peak, in the median step.
@@ -35,7 +35,7 @@ pub(super) struct Code {
     #[serde(skip)]
     pub(super) matrix_products: Vec<Row>,
     #[serde(skip)]
-    stacks: Vec<Row>,
+    pub(super) stacks: Vec<Row>,
 }
 
 /// `model.py:88`.
@@ -106,7 +106,11 @@ impl Code {
         if !sites.flag("has_sites") {
             return Ok(Self::default());
         }
-        if sites.number("kernels") < extent.number("kernels") {
+        Self::read(tables, sites.number("kernels") < extent.number("kernels"), extent, typical_step).await
+    }
+
+    pub(super) async fn read(tables: &Database, from_detail: bool, extent: &Row, typical_step: &Row) -> Result<Self> {
+        if from_detail {
             tables.substitute("site_times", "stored_site_times").await?;
         }
         let (mut parts, mut matrix_products) =

@@ -23,6 +23,8 @@ pub(super) struct Hang {
     collective: Option<String>,
     communicator: Option<String>,
     sequence: Option<i64>,
+    /// When the first of its ranks went silent.
+    start_ns: i64,
     noticed_ns: i64,
     /// Whether all its ranks came back.
     pub(super) resumed: bool,
@@ -60,6 +62,10 @@ fn ending(silences: &[&Row]) -> (bool, String) {
     (resumed, if is_over { format!(" {how} after {}.", human_time(length_ns as f64)) } else { String::new() })
 }
 
+fn first_start_ns(silences: &[&Row]) -> Option<i64> {
+    silences.iter().map(|silence| silence.whole("start_ns")).min()
+}
+
 fn in_an_operation(members: &[Row], by_rank: &BTreeMap<i64, Vec<&Row>>) -> Hang {
     let (first, noticed_ns) = (&members[0], members[0].whole("noticed_ns"));
     let ranks =
@@ -91,6 +97,7 @@ fn in_an_operation(members: &[Row], by_rank: &BTreeMap<i64, Vec<&Row>>) -> Hang 
         stacks: stacks::grouped(&silences, &missing_ranks),
         missing_ranks,
         waiting_ranks,
+        start_ns: first_start_ns(&silences).unwrap_or(noticed_ns),
         noticed_ns,
         resumed,
     }
@@ -107,7 +114,8 @@ fn by_themselves(silences: &[&Row], by_rank: &BTreeMap<i64, Vec<&Row>>) -> Hang 
     let odd = idle.map(|it| format!(" Rank {} is {}.", it.text("rank"), whereabouts(it))).unwrap_or_default();
     let summary = format!("{} {verb} {}.{odd}{end}", named(&silent_ranks), whereabouts(silences[0]));
     let stacks = stacks::grouped(&at_that_time, &Vec::from_iter(idle.map(|it| it.whole("rank"))));
-    Hang { silent_ranks, noticed_ns, resumed, summary, stacks, ..Hang::default() }
+    let start_ns = first_start_ns(silences).unwrap_or(noticed_ns);
+    Hang { silent_ranks, start_ns, noticed_ns, resumed, summary, stacks, ..Hang::default() }
 }
 
 /// Those that have not ended come first, and of them those where the waiting begins.

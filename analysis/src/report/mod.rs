@@ -3,6 +3,7 @@
 mod caveats;
 mod code;
 mod code_findings;
+mod code_tables;
 mod findings;
 mod goodput;
 mod hangs;
@@ -21,7 +22,9 @@ use serde::Serialize;
 use crate::Database;
 use crate::row::Row;
 pub(crate) use caveats::ESTIMATED;
+pub use code_tables::CodeTables;
 use findings::Finding;
+pub use source_lines::is_source_file;
 
 /// What a GPU's time is divided into.
 const PARTS: [&str; 4] = ["compute_ns", "exposed_comm_ns", "exposed_copy_ns", "idle_ns"];

@@ -15,5 +15,5 @@ mod write;
 pub(crate) use checksums::Footer;
 pub use checksums::verify;
 pub(crate) use read::{Selection, processes_in, read_selected};
-pub use read::{catch_damage, read, read_steps};
+pub use read::{bounds, catch_damage, read, read_steps};
 pub(crate) use write::FileWriter;

@@ -64,7 +64,8 @@ pub(crate) fn read_selected<F: ChunkReader + 'static>(
     batches(file, &footer, selection)
 }
 
-fn bounds(group: &RowGroupMetaData, column: &str) -> Option<RangeInclusive<i64>> {
+/// The least and the greatest value of a column of integers, if the file says.
+pub fn bounds(group: &RowGroupMetaData, column: &str) -> Option<RangeInclusive<i64>> {
     match group.columns().iter().find(|chunk| chunk.column_descr().name() == column)?.statistics()? {
         Statistics::Int64(found) => Some(*found.min_opt()?..=*found.max_opt()?),
         Statistics::Int32(found) => Some((*found.min_opt()?).into()..=(*found.max_opt()?).into()),

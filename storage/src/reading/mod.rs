@@ -2,6 +2,7 @@
 
 mod audit;
 mod backfill;
+mod changes;
 mod inventory;
 mod overlay;
 mod verified;
@@ -29,6 +30,7 @@ use crate::state::{CLOSED, JOURNAL, RunFolder, job_of};
 use crate::store::Location;
 use audit::Audit;
 use backfill::{ROLLUPS, backfill};
+pub use changes::fingerprint;
 use overlay::Overlay;
 use verified::{Verified, Verifier};
 
@@ -55,6 +57,8 @@ pub struct Stored {
     state: Option<PathBuf>,
     /// What there is to say of each job's runs that still have a state folder.
     unfinished: BTreeMap<String, Vec<String>>,
+    /// The jobs that have a run going on this host.
+    running: BTreeSet<String>,
     is_bucket: bool,
     wants_rollups: bool,
     _unsent: tempfile::TempDir,
@@ -94,16 +98,20 @@ fn copy_unsent(folder: &RunFolder, tables: &[Table], into: &Path) -> Result<Opti
     Ok(newest)
 }
 
+fn connect(config: &StoreConfig) -> Result<Arc<dyn ObjectStore>> {
+    Ok(match &config.location {
+        Location::Folder(folder) => Arc::new(LocalFileSystem::new_with_prefix(folder)?),
+        Location::Bucket(bucket) => Arc::new(PrefixStore::new(bucket.connect()?, bucket.root.clone())),
+    })
+}
+
 impl Stored {
     /// Opens the tables. Rows that have not reached the store are read for the `wanted` tables alone.
     pub async fn open(config: &StoreConfig, wanted: &[Table], verification: Verification) -> Result<Self> {
         let unsent = tempfile::tempdir()?;
         let wants_rollups = ROLLUPS.iter().any(|table| wanted.contains(table));
         let tables = if wants_rollups { Table::ALL } else { wanted };
-        let objects: Arc<dyn ObjectStore> = match &config.location {
-            Location::Folder(folder) => Arc::new(LocalFileSystem::new_with_prefix(folder)?),
-            Location::Bucket(bucket) => Arc::new(PrefixStore::new(bucket.connect()?, bucket.root.clone())),
-        };
+        let (objects, mut running) = (connect(config)?, BTreeSet::new());
         let (mut unfinished, mut entries, state) =
             (BTreeMap::<_, Vec<_>>::new(), Vec::new(), config.state_folder().ok());
         for folder in
@@ -114,8 +122,9 @@ impl Stored {
             let newest = copy_unsent(&folder, tables, unsent.path()).with_context(|| folder.shown().to_string())?;
             let last = newest
                 .map_or("It has written nothing lately".into(), |it| format!("Its last rows came {} ago", age(it)));
-            let run = &folder.run;
-            unfinished.entry(folder.job()).or_default().push(if folder.is_alive() {
+            let (run, is_alive) = (&folder.run, folder.is_alive());
+            running.extend(is_alive.then(|| folder.job()));
+            unfinished.entry(folder.job()).or_default().push(if is_alive {
                 format!("Run {run} is still going. {last}.")
             } else if entry.as_ref().is_some_and(LocalEntry::is_finished) {
                 format!("Run {run} could not store all its files. Its spool is read too; `gputap recover` stores it.")
@@ -132,7 +141,7 @@ impl Stored {
             Verification::Full => u64::MAX,
         };
         let verifier = Arc::new(Verifier::new(overlay.clone(), is_bucket, entries, budget));
-        Ok(Self { overlay, verifier, state, unfinished, is_bucket, wants_rollups, _unsent: unsent, rollups: None })
+        Ok(Self { overlay, verifier, state, unfinished, running, is_bucket, wants_rollups, _unsent: unsent, rollups: None })
     }
 
     /// The files that are fit to be read, with a folder for each table. Runs of `job`, or of all jobs, that were stored
@@ -194,6 +203,11 @@ impl Stored {
     /// Whether some run of the job still has a journal or a spool.
     pub fn has_unsent_rows(&self, job: &str) -> bool {
         self.unfinished.contains_key(job)
+    }
+
+    /// Whether a run of the job is going on this host.
+    pub fn is_running(&self, job: &str) -> bool {
+        self.running.contains(job)
     }
 
     /// Whether a folder is one that such a sink writes to.
