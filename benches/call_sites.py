@@ -1,4 +1,4 @@
-"""What call sites and host samples add to a step of train_gpt.py on an NVIDIA GPU, to the job's memory, and to a kernel's Parquet.
+"""What call sites and host samples add to a step on an NVIDIA GPU, to the job's memory, and to a kernel's Parquet.
 
 One process switches them off and on in short, shuffled turns, and each turn is divided by the turn without them in its
 round. torch.profiler with stacks and shapes takes turns in the same way, in a process without gputap.
@@ -73,7 +73,7 @@ def processor_seconds(pid: int) -> float:
 
 
 def footprint(gputap: str, folder: Path, settings: str) -> tuple[float, float, float]:
-    """The job's memory in MB, the call sites' bytes of Parquet for each kernel, and gputap's share of a core in steps."""
+    """The job's MB, the call sites' bytes of Parquet for each kernel, and gputap's share of a core during steps."""
     config = folder.with_suffix(".toml")
     config.write_text(settings)
     job = [sys.executable, str(WORKLOADS / "train_gpt.py"), "--shape", "launch", "--steps", "1000"]
@@ -117,7 +117,8 @@ def main() -> None:
         print(f"call sites take {size:.2f} bytes of Parquet for each kernel")
         for part in [part for part in args.parts if part != "torch.profiler"]:
             less_memory, _, less_share = footprint(args.gputap, Path(scratch, part), f"capture.{part} = false")
-            print(f"{part} add {memory - less_memory:.0f} MB to the job, and {100 * (share - less_share):.1f}% of a core to gputap")
+            more_mb, more_share = memory - less_memory, share - less_share
+            print(f"{part} add {more_mb:.0f} MB to the job, and {more_share:.1%} of a core to gputap")
 
 
 if __name__ == "__main__":

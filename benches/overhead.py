@@ -1,13 +1,14 @@
 """What each profiler adds to a training step on an NVIDIA GPU, against processes that never loaded CUPTI.
 
-Equal jobs run side by side and take short turns in shuffled order, so that all meet the same clocks and the same load on
-the host. Two processes differ by themselves, so each contender has several. An interval resamples both the processes and
-the rounds. Needs PyTorch for CUDA 13, g++ and the CUDA toolkit.
+Equal jobs run side by side and take short turns in shuffled order, so that all meet the same clocks and the same load
+on the host. Two processes differ by themselves, so each contender has several. An interval resamples both the processes
+and the rounds. Needs PyTorch for CUDA 13, g++ and the CUDA toolkit.
 """
 
 import argparse
 import contextlib
 import json
+import operator
 import os
 import random
 import statistics
@@ -25,7 +26,7 @@ BARE, BUDGET, FULL, FLOOR = "No profiler", "gputap --max-overhead 1%", "gputap",
 PEERS = ["Nsight Systems", "torch.profiler"]
 TURN_STEPS = {"gpu": 5, "launch": 10, "graph": 30}
 # torch.profiler takes seconds to end a turn.
-PEER_ROUNDS = 6
+PEER_ROUNDS = 4
 
 # For each process, the mean step of each round.
 Times = list[list[float]]
@@ -85,7 +86,9 @@ def estimate(times: dict[str, Times], names: list[str], figure: Callable[[list[f
 
     def once(choose: Callable[[list[Any]], list[Any]]) -> float:
         rounds = choose(list(range(min(len(times[name][0]) for name in names))))
-        bare, *others = [statistics.fmean(it[at] for it in choose(times[name]) for at in rounds) for name in [BARE, *names]]
+        bare, *others = [
+            statistics.fmean(it[at] for it in choose(times[name]) for at in rounds) for name in [BARE, *names]
+        ]
         return figure([100 * (other / bare - 1) for other in others])
 
     low, *_, high = statistics.quantiles([once(lambda all: random.choices(all, k=len(all))) for _ in range(2000)], n=40)
@@ -96,22 +99,35 @@ def print_costs(times: dict[str, Times]) -> None:
     print(f"{BARE}: {1e3 * statistics.fmean(map(statistics.fmean, times[BARE])):.2f} ms")
     for name in list(times)[1:]:
         print(f"{name}: {estimate(times, [name], lambda added: added[0])} %")
-    print(f"{FULL} above {FLOOR}: {estimate(times, [FULL, FLOOR], lambda added: added[0] - added[1])} points")
+    if FULL in times:
+        print(f"{FULL} above {FLOOR}: {estimate(times, [FULL, FLOOR], lambda added: added[0] - added[1])} points")
     if PEERS[0] in times:
-        print(f"{FULL} over the cheaper peer: {estimate(times, [FULL, *PEERS], lambda added: added[0] / min(added[1:]))}")
+        print(
+            f"{FULL} over the cheaper peer: {estimate(times, [FULL, *PEERS], lambda added: added[0] / min(added[1:]))}"
+        )
 
 
-def print_own_figures(gputap: str, sampled: list[Job], whole: Job) -> None:
+def largest_error(report: dict[str, Any], full: dict[str, Any], key: str, *names: str) -> float:
+    name = operator.itemgetter(*names)
+    estimates = {name(row): row["total_ns"] for row in report[key]}
+    return max(abs(estimates.get(name(row), 0) / row["total_ns"] - 1) for row in full[key][:10])
+
+
+def print_own_figures(gputap: str, sampled: list[Job], whole: list[Job]) -> None:
     """What gputap says that the budget cost, and how far its estimates are from a full trace."""
-    full, *reports = (json.loads(subprocess.check_output([gputap, "report", it.output, "-f", "json"])) for it in [whole, *sampled])
+    reports, fulls = (
+        [json.loads(subprocess.check_output([gputap, "report", it.output, "-f", "json"])) for it in jobs]
+        for jobs in (sampled, whole)
+    )
     for report in reports:
-        errors = []
-        for key, name in [("top_kernels", "name"), ("top_lines", "line")]:
-            estimates = {row[name]: row["total_ns"] for row in report[key]}
-            errors.append(max(abs(estimates.get(row[name], 0) / row["total_ns"] - 1) for row in full[key][:10]))
-        steps = f"{report['steps']['count']} of {full['steps']['count']} steps, complete: {report['complete']}"
-        overhead = {key: round(it, 4) if isinstance(it, float) else it for key, it in (report["overhead"] or {}).items()}
-        print(f"  {steps}; top ten kernels within {errors[0]:.1%}, lines within {errors[1]:.1%}; {overhead}")
+        overhead = {
+            key: round(it, 4) if isinstance(it, float) else it for key, it in (report["overhead"] or {}).items()
+        }
+        print(f"  {report['steps']['count']} steps, complete: {report['complete']}; {overhead}")
+        for full in fulls:
+            kernels = largest_error(report, full, "top_kernels", "name")
+            lines = largest_error(report, full, "top_lines", "file", "line")
+            print(f"    of {full['steps']['count']}; top ten kernels within {kernels:.1%}, lines within {lines:.1%}")
 
 
 def main() -> None:
@@ -122,6 +138,7 @@ def main() -> None:
     parser.add_argument("--shape", choices=TURN_STEPS, required=True)
     parser.add_argument("--processes", type=int, default=4, help="of each contender but the peers")
     parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--budget-only", action="store_true", help="a budget needs many rounds to show its cost")
     parser.add_argument("--keep", type=Path, help="a folder for gputap's outputs and the times")
     args = parser.parse_args()
 
@@ -135,8 +152,20 @@ def main() -> None:
             FULL: Contender([*run, "--"]),
             FLOOR: floor(Path(temporary), args.toolkit),
         }
-        if args.nsys:
-            nsys = ["profile", "-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "--python-sampling=true", "-o", "{output}"]
+        if args.budget_only:
+            contenders = {name: contenders[name] for name in (BARE, BUDGET)}
+        elif args.nsys:
+            nsys = [
+                "profile",
+                "-t",
+                "cuda,nvtx",
+                "-s",
+                "none",
+                "--cpuctxsw=none",
+                "--python-sampling=true",
+                "-o",
+                "{output}",
+            ]
             contenders |= {PEERS[0]: Contender([args.nsys, *nsys]), PEERS[1]: Contender(after=["--torch-profiler"])}
         with contextlib.ExitStack() as running:
             jobs = {}
@@ -148,7 +177,7 @@ def main() -> None:
                 job.stdin.close()  # type: ignore[union-attr]
             (scratch / "times.json").write_text(json.dumps(times))
             print_costs(times)
-        print_own_figures(args.gputap, jobs[BUDGET], jobs[FULL][0])
+        print_own_figures(args.gputap, jobs[BUDGET], jobs.get(FULL, [])[:1])
 
 
 if __name__ == "__main__":

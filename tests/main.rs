@@ -34,3 +34,4 @@ mod sinks;
 mod stages;
 mod support;
 mod surviving;
+mod ui;

@@ -91,7 +91,10 @@ pub(crate) fn demo(flags: &OutputFlags, registry: &Registry) -> Result<ExitCode>
         let output = Some(folder.unwrap_or_default().join("report.html"));
         let memory_limit = MEMORY_LIMIT.parse().map_err(anyhow::Error::msg)?;
         let (job, reading) = (Some(run.job().into()), ReadingFlags { config: flags.config.clone(), memory_limit });
-        super::report(&ReportFlags { inputs: vec![place.clone()], job, format: None, output, sql: None, reading }, registry)?;
+        super::report(
+            &ReportFlags { inputs: vec![place.clone()], job, format: None, output, sql: None, reading },
+            registry,
+        )?;
         tracing::info!("to explore it in a browser, run: gputap ui {}", shlex::try_quote(&place)?);
     }
     Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })

@@ -22,7 +22,8 @@ fn open_browser(url: &str) {
 }
 
 pub(crate) fn ui(flags: &UiFlags, registry: &Registry) -> Result<ExitCode> {
-    let mut places = vec![(Place::find_or_await(&flags.inputs, flags.job.as_deref(), &flags.reading, registry)?, &flags.inputs[..])];
+    let mut places =
+        vec![(Place::find_or_await(&flags.inputs, flags.job.as_deref(), &flags.reading, registry)?, &flags.inputs[..])];
     for other in flags.compare.iter().map(std::slice::from_ref) {
         places.push((Place::find(other, None, &flags.reading, registry)?, other));
     }
@@ -33,7 +34,8 @@ pub(crate) fn ui(flags: &UiFlags, registry: &Registry) -> Result<ExitCode> {
         inputs: places.iter().map(input).collect::<Result<_>>()?,
         job: flags.job.clone(),
         port: flags.port.unwrap_or(0),
-        source_folders: [&[std::env::current_dir().context("the current folder is gone")?], &flags.sources[..]].concat(),
+        source_folders: [&[std::env::current_dir().context("the current folder is gone")?], &flags.sources[..]]
+            .concat(),
         memory_bytes: flags.reading.memory_limit.0 as usize,
     };
     super::block_on(async {

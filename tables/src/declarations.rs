@@ -575,7 +575,7 @@ tables! {
     small Memory = memory of MemoryReading {
         /// When it was read.
         start_ns: i64,
-        /// The step. Steps that end within 10 ms of the last reading have no row.
+        /// The step. Steps that end within 25 ms of the last reading, or 100 ms where only samples are traced, have no row.
         step: Option<i64>,
         /// The GPU, as PyTorch numbers it.
         device: i32,

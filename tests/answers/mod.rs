@@ -19,7 +19,7 @@ use crate::support::{Outcome, Scratch};
 pub(crate) const US: i64 = 1000;
 pub(crate) const MS: i64 = 1000 * US;
 pub(crate) const EPOCH_NS: i64 = 1_790_000_000_000_000_000;
-const MARKUP: &str = "</script><img src=//example.invalid/x onerror=alert(1)>";
+pub(crate) const MARKUP: &str = "</script><img src=//example.invalid/x onerror=alert(1)>";
 const ESCAPES: &str = "\x1b]0;title\x07\x1b[2J\u{9b}31m";
 
 /// A job's rows, as the `jsonl` format has them.

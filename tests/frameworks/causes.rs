@@ -10,7 +10,7 @@ use crate::answers::{assert_has, each, report, said};
 use crate::ranks::wait_for_hangs;
 use crate::support::{Outcome, Running, Scratch, eventually, repository};
 
-const FAULTS: &str = "workloads/frameworks/faults.py";
+const FAULTS: &str = "workloads/frameworks/planted.py";
 
 /// The lines of a file that end in this comment.
 fn lines_of(file: &str, comment: &str) -> Vec<usize> {
@@ -25,7 +25,7 @@ fn report_with(python: &Python, fault: &str) -> Value {
 
 fn report_under(python: &Python, flags: &str, fault: &str) -> Value {
     let scratch = Scratch::new();
-    let mut command = python.on_standin(&scratch, &format!("gputap run {flags} -- python faults.py {fault}"));
+    let mut command = python.on_standin(&scratch, &format!("gputap run {flags} -- python planted.py {fault}"));
     command.envs([("STANDIN_INNERMOST", "1"), ("STANDIN_KERNEL_NS", "200000"), ("STEPS", "52")]);
     Outcome::of(&mut command).success();
     report(&scratch, "")
@@ -181,6 +181,6 @@ fn the_goodput_of_a_job_that_is_killed_and_restarted_twice_is_that_by_its_own_cl
 #[ignore = "needs PyTorch"]
 fn one_key_turns_host_samples_off() {
     let scratch = Scratch::with_config("capture.host_samples = false");
-    OLDEST.run(&scratch, "gputap run -c c.toml -- python faults.py checkpoint");
+    OLDEST.run(&scratch, "gputap run -c c.toml -- python planted.py checkpoint");
     assert_eq!(scratch.rows::<HostSample>(), []);
 }

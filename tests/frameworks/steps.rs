@@ -172,6 +172,15 @@ fn the_jobs_own_step_ranges_take_precedence_from_step_0() {
 
 #[test]
 #[ignore = "needs PyTorch"]
+fn within_a_budget_the_optimizers_hooks_do_not_cut_a_step_range_short() {
+    let scratch = Scratch::new();
+    let mut command = NEWEST.on_standin(&scratch, "gputap run --max-overhead 20% -- python own_ranges.py");
+    Outcome::of(command.env("STEPS", "1500")).success();
+    assert!(scratch.rows::<Step>().iter().any(|step| step.step > 100 && step.sampled == Some(true)));
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
 fn a_step_kernel_that_the_user_has_set_takes_precedence() {
     let scratch = Scratch::with_config("capture.step_kernel = '^mse_loss_backward$'");
     NEWEST.run(&scratch, "gputap run -c c.toml -- python loops.py adversarial");

@@ -5,7 +5,7 @@ import sys
 import pytest
 from conftest import WORKLOADS, Capture
 
-JOB = WORKLOADS / "frameworks" / "faults.py"
+JOB = WORKLOADS / "frameworks" / "planted.py"
 FINDINGS = {
     "dataset": "data_loading",
     "workers": "data_loading",
@@ -28,7 +28,9 @@ def line_of(fault):
 def train(folder, *arguments, steps=100):
     capture = Capture(folder)
     environment = os.environ | {"STEPS": str(steps)}
-    done = subprocess.run(capture.command(sys.executable, JOB, *arguments), env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        capture.command(sys.executable, JOB, *arguments), env=environment, capture_output=True, text=True
+    )
     return capture, done
 
 
@@ -68,9 +70,12 @@ def test_a_healthy_job_has_no_such_finding_and_its_idle_time_is_explained(measur
 def test_a_leak_is_found_before_the_job_dies_and_its_death_is_explained(tmp_path):
     capture, done = train(tmp_path / "leak", "leak", steps=2000)
     assert "OutOfMemoryError" in done.stderr
-    live, died = capture.table("findings").set_index("finding"), capture.table("memory").dropna(subset="requested_bytes").iloc[-1]
+    live, died = (
+        capture.table("findings").set_index("finding"),
+        capture.table("memory").dropna(subset="requested_bytes").iloc[-1],
+    )
     failure, growth = capture.report()["findings"][:2]
     print(failure, growth, live.evidence.to_dict(), (died.start_ns - live.time_ns["memory_growth"]) / 1e9)
     assert live.time_ns["memory_growth"] < died.start_ns < live.time_ns["out_of_memory"]
     assert (failure["id"], failure["file"], growth["id"]) == ("out_of_memory", str(JOB), "memory_growth")
-    assert f'faults.py", line {failure["line"]},' in done.stderr or "loss.backward()" in done.stderr
+    assert f'planted.py", line {failure["line"]},' in done.stderr or "loss.backward()" in done.stderr

@@ -1,3 +1,4 @@
+import math
 import os
 import signal
 import subprocess
@@ -75,7 +76,11 @@ def test_the_absent_rank_is_named(capture, workloads, soon, killed):
     odd, *others = hang["stacks"]
     sleep = (workloads / "train_ddp.py").read_text().splitlines().index("            time.sleep(args.absent[1])") + 1
     assert (odd["ranks"], odd["function"], odd["line"]) == ([1], "main", sleep) and len(others) == 1
-    assert killed or capture.table("steps").query(f"rank == 0 and step == {STEPS // 2}").duration_ns.item() > 19e9
+    if not killed:
+        waiting, absent = (
+            capture.table("steps").query(f"rank < 2 and step == {STEPS // 2}").sort_values("rank").duration_ns
+        )
+        assert math.isnan(waiting) and absent > 19e9
 
 
 def descendants(pid):

@@ -29,6 +29,7 @@ def test_a_job_that_replays_a_graph_outlives_the_switching(capture, workloads, o
     capture.run("sh", "-c", job, sys.executable, workloads / "on_request.py", flags=often)
     kernels = capture.table("kernels")
     assert kernels[kernels.graph_id.notna()]["sample"].nunique() > 1
+    assert kernels.duration_ns.max() < 20 * kernels.groupby("name").duration_ns.median().max()
 
 
 def test_a_thousand_switches_harm_no_job(tmp_path, workloads):

@@ -56,10 +56,15 @@ impl Access {
     /// The answer to a request that goes no further.
     fn intercept(&self, request: &Request) -> Option<Response> {
         if !is_local(request.headers()) {
-            return Some((StatusCode::FORBIDDEN, "gputap answers only its own pages, at 127.0.0.1 or localhost.\n").into_response());
+            return Some(
+                (StatusCode::FORBIDDEN, "gputap answers only its own pages, at 127.0.0.1 or localhost.\n")
+                    .into_response(),
+            );
         }
         let given = match request.uri().path() {
-            "/" => request.uri().query().and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("token="))),
+            "/" => {
+                request.uri().query().and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("token=")))
+            }
             path => path.split('/').nth(1),
         };
         let is = |token: &str| given.is_some_and(|given| given.as_bytes().ct_eq(token.as_bytes()).into());
@@ -68,7 +73,10 @@ impl Access {
         } else if is(&self.one_time_token) && std::mem::take(&mut *self.awaits_browser.lock()) {
             Some(Redirect::to(&format!("/?token={}", self.token)).into_response())
         } else {
-            Some((StatusCode::FORBIDDEN, "This needs the token. Open the whole URL that `gputap ui` printed.\n").into_response())
+            Some(
+                (StatusCode::FORBIDDEN, "This needs the token. Open the whole URL that `gputap ui` printed.\n")
+                    .into_response(),
+            )
         }
     }
 }

@@ -185,8 +185,18 @@ pub(crate) struct Binning {
 }
 
 impl Binning {
+    /// Whether it matters which rows are steps.
+    fn is_close(&self) -> bool {
+        self.ranks.is_some() || self.axis.bin_ns() < SECOND_NS as f64
+    }
+
     /// The rows that lie on the axis, of the wanted ranks, each with its rank.
-    fn wanted<'a>(&'a self, ranks: &'a [i64], starts: &'a [i64], longest_ns: i64) -> impl Iterator<Item = (usize, i32)> {
+    fn wanted<'a>(
+        &'a self,
+        ranks: &'a [i64],
+        starts: &'a [i64],
+        longest_ns: i64,
+    ) -> impl Iterator<Item = (usize, i32)> {
         let times = self.axis.from_ns.saturating_sub(longest_ns.max(SECOND_NS))
             ..=self.axis.from_ns.saturating_add((self.axis.bin_ns() * self.axis.bins as f64) as i64);
         let is_wanted = move |&(row, rank): &(usize, i32)| {
@@ -202,7 +212,12 @@ impl Binning {
         for (row, rank) in self.wanted(ranks.values(), starts.values(), longest_ns) {
             let (start_ns, Some(duration_ns @ 0..)) = (starts.value(row), at(&durations, row)) else { continue };
             let (time_ns, is_untraced) = (duration_ns as f32, at(&sampled, row) == Some(0));
-            let bin = StepBin { time_ns, steps: 1.0, longest_ns: time_ns, untraced_ns: if is_untraced { time_ns } else { 0.0 } };
+            let bin = StepBin {
+                time_ns,
+                steps: 1.0,
+                longest_ns: time_ns,
+                untraced_ns: if is_untraced { time_ns } else { 0.0 },
+            };
             let end_ns = start_ns.saturating_add(duration_ns);
             to.steps.add(&self.axis, (rank, None), [start_ns, end_ns, end_ns], bin);
             if self.ranks.is_some() && duration_ns as f64 >= self.axis.bin_ns() && end_ns >= self.axis.from_ns {
@@ -213,7 +228,8 @@ impl Binning {
     }
 
     fn add_gpu_time(&self, rows: &Rows, longest_ns: i64, to: &mut Addition) -> Result<()> {
-        let [ranks, devices, starts, steps, partial] = ["rank", "device", "start_ns", "step", "partial"].map(|name| rows.numbers(name));
+        let [ranks, devices, starts, steps, partial] =
+            ["rank", "device", "start_ns", "step", "partial"].map(|name| rows.numbers(name));
         let (ranks, devices, starts, steps, partial) = (ranks?, devices?, starts?, steps?, partial?);
         let [compute, communication, copies, idle] = GPU_PARTS.map(|name| rows.numbers(name));
         let parts = [compute?, communication?, copies?, idle?];
@@ -221,7 +237,8 @@ impl Binning {
             let (start_ns, parts) = (starts.value(row), parts.each_ref().map(|part| part.value(row).max(0)));
             let end_ns = parts.iter().fold(start_ns, |end_ns, part| end_ns.saturating_add(*part));
             // Such a row adds up the time between all the steps of its second.
-            let is_between_steps = self.has_steps && self.ranks.is_some() && at(&steps, row).is_none() && at(&partial, row).is_none();
+            let is_between_steps =
+                self.has_steps && self.is_close() && at(&steps, row).is_none() && at(&partial, row).is_none();
             let second_ends_ns = start_ns.saturating_add(SECOND_NS - start_ns.rem_euclid(SECOND_NS));
             let spread_ns = if is_between_steps { end_ns.max(second_ends_ns) } else { end_ns };
             let key = (rank, at(&devices, row).map(|device| device as i32));
@@ -233,10 +250,12 @@ impl Binning {
     /// Reads a group of `steps` or of `gpu_time`.
     pub(crate) async fn read(self, group: Group) -> Result<Addition> {
         let is_of_steps = group.table == Table::Steps;
-        let own: &[&str] = if is_of_steps { &["duration_ns", "sampled"] } else { &[&GPU_PARTS[..], &["device"]].concat() };
-        let close: &[&str] = if self.ranks.is_some() { &["step", "partial"] } else { &[] };
+        let own: &[&str] =
+            if is_of_steps { &["duration_ns", "sampled"] } else { &[&GPU_PARTS[..], &["device"]].concat() };
+        let close: &[&str] = if self.is_close() { &["step", "partial"] } else { &[] };
         let columns = [&["rank", "start_ns"], own, close].concat();
-        let (empty, longest_ns) = (Addition { steps: Sparse::new(), gpus: Sparse::new(), wide_steps: Vec::new() }, group.longest_ns);
+        let (empty, longest_ns) =
+            (Addition { steps: Sparse::new(), gpus: Sparse::new(), wide_steps: Vec::new() }, group.longest_ns);
         let add = if is_of_steps { Self::add_steps } else { Self::add_gpu_time };
         group.fold(&columns, empty, move |addition, rows| add(&self, rows, longest_ns, addition)).await
     }
@@ -281,7 +300,11 @@ impl Binned {
 
     /// Some of its ranks, along another axis.
     pub(crate) fn resampled(&self, axis: Axis, ranks: &[i32]) -> Self {
-        fn resample<B: Bin>(all: &BTreeMap<Key, Series<B>>, [own, axis]: [&Axis; 2], ranks: &[i32]) -> BTreeMap<Key, Series<B>> {
+        fn resample<B: Bin>(
+            all: &BTreeMap<Key, Series<B>>,
+            [own, axis]: [&Axis; 2],
+            ranks: &[i32],
+        ) -> BTreeMap<Key, Series<B>> {
             let one = |(key, series): (&Key, &Series<B>)| {
                 let mut bins = vec![B::default(); axis.bins];
                 series.add_to(own, axis, &mut bins);
@@ -290,7 +313,12 @@ impl Binned {
             ranks.iter().flat_map(|&rank| of_rank(all, rank)).map(one).collect()
         }
         let axes = [&self.axis, &axis];
-        Self { axis, steps: resample(&self.steps, axes, ranks), gpus: resample(&self.gpus, axes, ranks), wide_steps: Vec::new() }
+        Self {
+            axis,
+            steps: resample(&self.steps, axes, ranks),
+            gpus: resample(&self.gpus, axes, ranks),
+            wide_steps: Vec::new(),
+        }
     }
 }
 

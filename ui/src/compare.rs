@@ -41,7 +41,8 @@ pub(crate) async fn choices(State(catalog): State<Arc<Catalog>>, Job(snapshot): 
             0 => snapshot.tables.jobs.iter().filter(|job| **job != snapshot.tables.job).cloned().collect(),
             _ => catalog.tables(number, None).await?.map(|tables| tables.jobs).unwrap_or_default(),
         };
-        let label = |job: &str| if input.is_converted { input.names.join(" ") } else { format!("{job} in {}", input.names[0]) };
+        let label =
+            |job: &str| if input.is_converted { input.names.join(" ") } else { format!("{job} in {}", input.names[0]) };
         all.extend(jobs.iter().take(LISTED_JOBS).map(|job| json!({"input": number, "job": job, "label": label(job)})));
     }
     Ok(Json(all.into()))
@@ -54,7 +55,11 @@ async fn profile(tables: &Arc<Tables>) -> Result<Profile> {
     read.await
 }
 
-pub(crate) async fn jobs(State(catalog): State<Arc<Catalog>>, Job(snapshot): Job, Query(other): Query<Baseline>) -> Reply {
+pub(crate) async fn jobs(
+    State(catalog): State<Arc<Catalog>>,
+    Job(snapshot): Job,
+    Query(other): Query<Baseline>,
+) -> Reply {
     let before = Arc::new(catalog.tables(other.input, Some(other.baseline)).await?.context("that input has no job")?);
     let mut diff = match Diff::of(profile(&before).await?, profile(&snapshot.tables).await?, None) {
         Ok(diff) => serde_json::to_value(diff)?,
@@ -68,7 +73,8 @@ pub(crate) async fn jobs(State(catalog): State<Arc<Catalog>>, Job(snapshot): Job
 
 async fn with_totals(snapshot: &Snapshot, rank: i32, mut step: Row) -> Result<(Row, Vec<Row>)> {
     let start_ns = step.whole("start_ns");
-    let times = start_ns.saturating_sub(LEAD_NS)..start_ns.saturating_add(step.whole("duration_ns")).saturating_add(LEAD_NS);
+    let times =
+        start_ns.saturating_sub(LEAD_NS)..start_ns.saturating_add(step.whole("duration_ns")).saturating_add(LEAD_NS);
     let selection = Selection { ranks: rank..=rank, times: Some(times), step: Some(step.whole("step")) };
     step.set("start_ns", start_ns.to_string());
     Ok((step, totals_of(snapshot, selection, true).await?))
@@ -79,11 +85,15 @@ pub(crate) async fn steps(Job(snapshot): Job, Query(Step { rank, step }): Query<
         "SELECT step, start_ns, duration_ns, sampled FROM steps WHERE step = {step} AND duration_ns IS NOT NULL \
          ORDER BY duration_ns DESC LIMIT 1"
     );
-    let (mut own, typical) = tokio::try_join!(snapshot.tables.rows(of_rank(rank), sql), typical_step(&snapshot, rank, step))?;
+    let (mut own, typical) =
+        tokio::try_join!(snapshot.tables.rows(of_rank(rank), sql), typical_step(&snapshot, rank, step))?;
     let Some((own, typical)) = own.pop().zip(typical) else {
-        return Ok(Json(json!({"error": format!("Rank {rank} has no step {step}, or no other traced step to compare it with.")})));
+        return Ok(Json(
+            json!({"error": format!("Rank {rank} has no step {step}, or no other traced step to compare it with.")}),
+        ));
     };
-    let mut sides = <[_; 2]>::from(tokio::try_join!(with_totals(&snapshot, rank, typical), with_totals(&snapshot, rank, own))?);
+    let mut sides =
+        <[_; 2]>::from(tokio::try_join!(with_totals(&snapshot, rank, typical), with_totals(&snapshot, rank, own))?);
     // A name is shortened to what tells it from the others, so both steps need the same others.
     let kernels = || sides.iter().flat_map(|side| &side.1).filter(|row| row.text("kind") == "kernel");
     let names = Vec::from_iter(std::collections::BTreeSet::from_iter(kernels().map(|row| row.text("name"))));

@@ -24,11 +24,16 @@ async fn write(database: &Database, job: &str) -> Result<Vec<u8>> {
     let count = database.collect(&format!("SELECT count(*) AS count FROM ({each} LIMIT {})", MOST_ROWS + 1)).await?;
     let rows = count.first().map_or(0, |row| row.whole("count")) as u64;
     ensure!(rows > 0, "nothing begins in the selection");
-    ensure!(rows <= MOST_ROWS, "the selection has more than {} rows. Select less, or use `gputap convert`", grouped(MOST_ROWS));
+    ensure!(
+        rows <= MOST_ROWS,
+        "the selection has more than {} rows. Select less, or use `gputap convert`",
+        grouped(MOST_ROWS)
+    );
 
     let (file, path) = tempfile::NamedTempFile::new()?.into_parts();
     let run = Run::new(job.parse().ok().as_ref(), "ui", 0);
-    let output = Output { file, path: path.to_path_buf(), run, settings: "{}".into(), group_by_queue: false, stats: false };
+    let output =
+        Output { file, path: path.to_path_buf(), run, settings: "{}".into(), group_by_queue: false, stats: false };
     let mut writer = (Format::named("perfetto").context("there is no such format")?.open)(output)?;
     for table in NAMES.into_iter().chain(SPANS).chain([Table::Metrics]) {
         let order = if SPANS.contains(&table) { "ORDER BY start_ns" } else { "" };
@@ -43,6 +48,9 @@ async fn write(database: &Database, job: &str) -> Result<Vec<u8>> {
 
 pub(crate) async fn perfetto(Job(snapshot): Job, Query(wanted): Query<Wanted>) -> Reply<Response> {
     let (selection, _) = wanted.selection().context("it needs `from` and `to`")?;
-    let trace = snapshot.tables.read(Some(selection), QUERY_TIME, async |database, tables| write(database, &tables.job).await);
-    Ok(trace.await.map_or_else(|error| Json(json!({"error": format!("{error:#}")})).into_response(), IntoResponse::into_response))
+    let trace =
+        snapshot.tables.read(Some(selection), QUERY_TIME, async |database, tables| write(database, &tables.job).await);
+    Ok(trace
+        .await
+        .map_or_else(|error| Json(json!({"error": format!("{error:#}")})).into_response(), IntoResponse::into_response))
 }

@@ -23,7 +23,8 @@ const BATCH_ROWS: usize = 1 << 13;
 const FOOTER_GUESS_BYTES: u64 = 8 << 10;
 const CONCURRENT_FOOTERS: usize = 16;
 /// How many row groups are read at once.
-static READERS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(8) + 1);
+static READERS: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(8) + 1);
 
 /// A row group.
 #[derive(Clone)]
@@ -99,7 +100,12 @@ impl Index {
     }
 
     /// The groups that can have rows of one of `ranks` which overlap `times`.
-    pub(crate) async fn overlapping(&self, table: Table, times: &Range<i64>, ranks: &[RangeInclusive<i32>]) -> Result<Vec<Group>> {
+    pub(crate) async fn overlapping(
+        &self,
+        table: Table,
+        times: &Range<i64>,
+        ranks: &[RangeInclusive<i32>],
+    ) -> Result<Vec<Group>> {
         let is_in_time = |group: &Group, starts: &RangeInclusive<i64>| {
             *starts.start() < times.end && starts.end().saturating_add(group.longest_ns) >= times.start
         };
@@ -107,7 +113,8 @@ impl Index {
             ranks.iter().any(|ranks| i64::from(*ranks.start()) <= *own.end() && *own.start() <= i64::from(*ranks.end()))
         };
         let overlaps = |group: &&Group| {
-            group.starts.as_ref().is_none_or(|starts| is_in_time(group, starts)) && group.ranks.as_ref().is_none_or(has_ranks)
+            group.starts.as_ref().is_none_or(|starts| is_in_time(group, starts))
+                && group.ranks.as_ref().is_none_or(has_ranks)
         };
         Ok(self.groups(table).await?.iter().filter(overlaps).cloned().collect())
     }
@@ -118,7 +125,10 @@ pub(crate) fn rows_in(groups: &[Group]) -> usize {
 }
 
 /// Does something with each group, several at once. The results are in order, and dropping the stream begins no more.
-pub(crate) fn for_each<T, Work: Future<Output = T>>(groups: Vec<Group>, work: impl FnMut(Group) -> Work) -> impl Stream<Item = T> {
+pub(crate) fn for_each<T, Work: Future<Output = T>>(
+    groups: Vec<Group>,
+    work: impl FnMut(Group) -> Work,
+) -> impl Stream<Item = T> {
     stream::iter(groups).map(work).buffered(*READERS)
 }
 
@@ -136,15 +146,22 @@ impl Group {
         add: impl Fn(&mut S, &Rows) -> Result<()> + Send + 'static,
     ) -> Result<S> {
         let read = async {
-            let footer = ArrowReaderMetadata::try_new(footer(&*self.store, &self.file).await?.into(), ArrowReaderOptions::new())?;
+            let footer = ArrowReaderMetadata::try_new(
+                footer(&*self.store, &self.file).await?.into(),
+                ArrowReaderOptions::new(),
+            )?;
             let as_read = |field: &Arc<Field>| match field.data_type() {
                 DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 | DataType::Dictionary(..) => {
-                    Field::clone(field).with_data_type(DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()))
+                    Field::clone(field)
+                        .with_data_type(DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()))
                 }
                 _ => Field::clone(field),
             };
             let schema = Schema::new(footer.schema().fields().iter().map(as_read).collect::<Vec<_>>());
-            let footer = ArrowReaderMetadata::try_new(footer.metadata().clone(), ArrowReaderOptions::new().with_schema(schema.into()))?;
+            let footer = ArrowReaderMetadata::try_new(
+                footer.metadata().clone(),
+                ArrowReaderOptions::new().with_schema(schema.into()),
+            )?;
             let columns = ProjectionMask::columns(footer.parquet_schema(), columns.iter().copied());
             let decoder = ParquetPushDecoderBuilder::new_with_metadata(footer).with_row_groups(vec![self.number]);
             let mut decoder = decoder.with_projection(columns).with_batch_size(BATCH_ROWS).build()?;

@@ -44,7 +44,8 @@ impl Around<'_> {
             return Ok(Vec::new());
         }
         let (rank, pid, value) = (self.row.whole("rank") as i32, self.row.whole("pid"), self.row.whole(key));
-        let selection = Selection { ranks: rank..=rank, times: times.map(|[from, to]| from..to.saturating_add(1)), step: None };
+        let selection =
+            Selection { ranks: rank..=rank, times: times.map(|[from, to]| from..to.saturating_add(1)), step: None };
         let order = if times.is_some() { "ORDER BY start_ns" } else { "" };
         let sql = format!("SELECT * FROM {} WHERE pid = {pid} AND {key} = {value} {order} LIMIT {limit}", table.name());
         self.snapshot.tables.rows(Some(selection), sql).await
@@ -54,8 +55,12 @@ impl Around<'_> {
     async fn counterpart(&self, table: Table) -> Result<Option<Row>> {
         let start_ns = self.row.whole("start_ns");
         let (other, times) = match table {
-            Table::Kernels | Table::Copies if self.row.has("launch_ns") => (Table::ApiCalls, [self.row.whole("launch_ns"); 2]),
-            Table::ApiCalls => (Table::Kernels, [start_ns.saturating_sub(NEAR_NS[0]), start_ns.saturating_add(NEAR_NS[1])]),
+            Table::Kernels | Table::Copies if self.row.has("launch_ns") => {
+                (Table::ApiCalls, [self.row.whole("launch_ns"); 2])
+            }
+            Table::ApiCalls => {
+                (Table::Kernels, [start_ns.saturating_sub(NEAR_NS[0]), start_ns.saturating_add(NEAR_NS[1])])
+            }
             _ => return Ok(None),
         };
         let mut found = self.related(other, "correlation_id", Some(times), 1).await?.pop();
@@ -78,9 +83,7 @@ impl Around<'_> {
 
 fn describe_site(mut site: Row, catalog: &Catalog, snapshot: &Snapshot) -> Row {
     let stack = site.text("stack");
-    let frame = |frame: gputap_core::call_sites::Frame<'_>| {
-        json!({"function": frame.function, "file": frame.file, "line": frame.line, "is_own": frame.owner != Owner::Framework})
-    };
+    let frame = |frame: gputap_core::call_sites::Frame<'_>| json!({"function": frame.function, "file": frame.file, "line": frame.line, "is_own": frame.owner != Owner::Framework});
     site.set("stack", frames_of(&stack).take(200).map(frame).collect::<Value>());
     if let Some((lines, about)) = catalog.sources.read(&site.text("file"), snapshot) {
         let first = (site.whole("line").max(1) as usize - 1).saturating_sub(CONTEXT);
@@ -90,7 +93,11 @@ fn describe_site(mut site: Row, catalog: &Catalog, snapshot: &Snapshot) -> Row {
     site
 }
 
-pub(crate) async fn describe(State(catalog): State<Arc<Catalog>>, Job(snapshot): Job, Query(wanted): Query<Wanted>) -> Reply {
+pub(crate) async fn describe(
+    State(catalog): State<Arc<Catalog>>,
+    Job(snapshot): Job,
+    Query(wanted): Query<Wanted>,
+) -> Reply {
     let Wanted { table, rank, start, duration, lane } = wanted;
     let layout = Table::named(&table).and_then(Layout::of).context("the timeline has no such table")?;
     let in_lane = layout.lane.zip(lane).map(|(column, lane)| format!("AND {column} = {lane}")).unwrap_or_default();
@@ -105,7 +112,10 @@ pub(crate) async fn describe(State(catalog): State<Arc<Catalog>>, Job(snapshot):
     let site = async {
         if layout.has_site { around.related(Table::CallSites, "call_site", None, 1).await } else { Ok(Vec::new()) }
     };
-    let (mut site, counterpart, [counters, collectives]) = tokio::try_join!(site, around.counterpart(table), around.of_kernel(table))?;
+    let (mut site, counterpart, [counters, collectives]) =
+        tokio::try_join!(site, around.counterpart(table), around.of_kernel(table))?;
     let site = site.pop().map(|site| describe_site(site, &catalog, &snapshot));
-    Ok(Json(json!({"row": row, "site": site, "counterpart": counterpart, "counters": counters, "collectives": collectives})))
+    Ok(Json(
+        json!({"row": row, "site": site, "counterpart": counterpart, "counters": counters, "collectives": collectives}),
+    ))
 }

@@ -76,7 +76,9 @@ fn heat_map(ranks: &[(i32, Vec<Option<[f32; 2]>>)], rows: usize, columns: usize)
     let band = |ranks: &[(i32, Vec<Option<[f32; 2]>>)]| {
         let worst = |column: usize| {
             let (usual, step_ns) = medians[column]?;
-            let excess = |(rank, cells): &(i32, Vec<Option<[f32; 2]>>)| Some(((1e3 * (cells[column]?[0] - usual) / step_ns).round() as i32, *rank));
+            let excess = |(rank, cells): &(i32, Vec<Option<[f32; 2]>>)| {
+                Some(((1e3 * (cells[column]?[0] - usual) / step_ns).round() as i32, *rank))
+            };
             ranks.iter().filter_map(excess).max()
         };
         let (excess, worst): (Vec<_>, Vec<_>) = (0..columns).map(|column| worst(column).unzip()).unzip();
@@ -100,7 +102,9 @@ pub(crate) async fn charts(Job(snapshot): Job, Query(wanted): Query<Wanted>) -> 
             let cell = |(steps, gpus)| measured(wanted.measure, merged(steps), merged(gpus), summary.has_steps);
             cells.push((rank, steps.chunks(HEAT_COLUMN).zip(gpus.chunks(HEAT_COLUMN)).map(cell).collect()));
         }
-        let shares = |bin: &GpuBin| (bin.traced_ns() > 0.0).then(|| bin.0.map(|part| (1e3 * part / bin.traced_ns()).round() as u16));
+        let shares = |bin: &GpuBin| {
+            (bin.traced_ns() > 0.0).then(|| bin.0.map(|part| (1e3 * part / bin.traced_ns()).round() as u16))
+        };
         json!({
             "mean_ns": Vec::from_iter(all_steps.iter().map(|bin| bin.mean_ns().map(|mean| mean as i64))),
             "longest_ns": Vec::from_iter(all_steps.iter().map(|bin| bin.longest_ns as i64)),
@@ -113,7 +117,8 @@ pub(crate) async fn charts(Job(snapshot): Job, Query(wanted): Query<Wanted>) -> 
 }
 
 pub(crate) fn add_short_names(kernels: &mut [Value]) {
-    let names = shortened(&Vec::from_iter(kernels.iter().map(|kernel| kernel["name"].as_str().unwrap_or_default().to_owned())));
+    let names =
+        shortened(&Vec::from_iter(kernels.iter().map(|kernel| kernel["name"].as_str().unwrap_or_default().to_owned())));
     kernels.iter_mut().zip(names).for_each(|(kernel, name)| kernel["short_name"] = name.into());
 }
 
@@ -121,10 +126,22 @@ pub(crate) fn add_short_names(kernels: &mut [Value]) {
 fn for_the_page(report: &Report) -> Result<Value> {
     const TOP_ROWS: usize = 10;
     let mut report = serde_json::to_value(report)?;
-    let part = |name: &str| report["steady_gpu_time"].as_array().into_iter().flatten().filter_map(|gpu| gpu[name].as_f64()).sum::<f64>();
+    let part = |name: &str| {
+        report["steady_gpu_time"].as_array().into_iter().flatten().filter_map(|gpu| gpu[name].as_f64()).sum::<f64>()
+    };
     let parts = ["compute_ns", "exposed_comm_ns", "exposed_copy_ns", "idle_ns"];
     report["all_gpus"] = parts.into_iter().map(|name| (name, part(name))).collect();
-    for key in ["ranks", "gpu_time", "steady_gpu_time", "step_times", "bandwidth", "ranks_without_data", "top_operators", "top_modules", "top_model_lines"] {
+    for key in [
+        "ranks",
+        "gpu_time",
+        "steady_gpu_time",
+        "step_times",
+        "bandwidth",
+        "ranks_without_data",
+        "top_operators",
+        "top_modules",
+        "top_model_lines",
+    ] {
         report[key].take();
     }
     for line in report["top_lines"].as_array_mut().into_iter().flat_map(|lines| {
@@ -141,7 +158,9 @@ fn for_the_page(report: &Report) -> Result<Value> {
 
 pub(crate) async fn report(Job(snapshot): Job) -> Reply {
     let read = || {
-        snapshot.tables.read(None, JOB_TIME, async |database, tables| for_the_page(&Report::of(database, tables.source().await?).await?))
+        snapshot.tables.read(None, JOB_TIME, async |database, tables| {
+            for_the_page(&Report::of(database, tables.source().await?).await?)
+        })
     };
     Ok(Json(snapshot.report.get_or_try_init(read).await?.clone()))
 }

@@ -43,7 +43,8 @@ async fn worst_wait(snapshot: &Snapshot, finding: &Finding) -> Result<Option<Row
     let at_line = sites.0.iter().filter(|(_, site)| place == Some((&site.file, site.line))).take(MOST_SITES);
     let ids = Vec::from_iter(at_line.map(|(id, _)| id.to_string()));
     let at_line = if ids.is_empty() { "true".into() } else { format!("call_site IN ({})", ids.join(", ")) };
-    let sql = include_str!("../sql/worst_wait.sql").replace("$causes", &causes.join(", ")).replace("$at_line", &at_line);
+    let sql =
+        include_str!("../sql/worst_wait.sql").replace("$causes", &causes.join(", ")).replace("$at_line", &at_line);
     Ok(snapshot.tables.rows(of_rank(finding.rank), sql).await?.pop())
 }
 

@@ -34,19 +34,22 @@ pub(crate) struct Wanted {
 
 impl Wanted {
     pub(crate) fn selection(&self) -> Option<(Selection, Range<i64>)> {
-        let (ranks, times) = (self.first_rank.unwrap_or(i32::MIN)..=self.last_rank.unwrap_or(i32::MAX), self.from?..self.to?);
+        let (ranks, times) =
+            (self.first_rank.unwrap_or(i32::MIN)..=self.last_rank.unwrap_or(i32::MAX), self.from?..self.to?);
         Some((Selection { ranks, times: Some(times.clone()), step: None }, times))
     }
 }
 
 async fn is_from_detail(snapshot: &Snapshot, selection: &Selection, times: &Range<i64>) -> Result<bool> {
-    let kernels = rows_in(&snapshot.index.overlapping(Table::Kernels, times, std::slice::from_ref(&selection.ranks)).await?);
+    let kernels =
+        rows_in(&snapshot.index.overlapping(Table::Kernels, times, std::slice::from_ref(&selection.ranks)).await?);
     Ok(kernels <= MOST_KERNELS && (kernels > 0 || times.end.saturating_sub(times.start) < WINDOW_NS))
 }
 
 /// The rows of `totals.sql`, with a `short_name`.
 pub(crate) async fn totals_of(snapshot: &Snapshot, selection: Selection, from_detail: bool) -> Result<Vec<Row>> {
-    let work = if from_detail { include_str!("../sql/stored_work.sql") } else { include_str!("../sql/aggregated_work.sql") };
+    let work =
+        if from_detail { include_str!("../sql/stored_work.sql") } else { include_str!("../sql/aggregated_work.sql") };
     let sql = format!("WITH work AS (\n{work}),\n{}", include_str!("../sql/totals.sql"));
     let mut rows = snapshot.tables.rows(Some(selection), sql).await?;
     let mut kernels: Vec<_> = rows.iter_mut().filter(|row| row.text("kind") == "kernel").collect();
@@ -63,11 +66,16 @@ pub(crate) async fn totals(Job(snapshot): Job, Query(wanted): Query<Wanted>) -> 
 
 /// The files that a reply names.
 fn files_in<'a>(reply: &'a Value) -> BTreeSet<&'a str> {
-    let rows = ["top_lines", "top_model_lines", "frames", "pc_samples", "thread_trace"].map(|key| reply[key].as_array());
+    let rows =
+        ["top_lines", "top_model_lines", "frames", "pc_samples", "thread_trace"].map(|key| reply[key].as_array());
     rows.into_iter().flatten().flatten().filter_map(|row| row["file"].as_str()).collect()
 }
 
-pub(crate) async fn code(State(catalog): State<Arc<Catalog>>, Job(snapshot): Job, Query(wanted): Query<Wanted>) -> Reply {
+pub(crate) async fn code(
+    State(catalog): State<Arc<Catalog>>,
+    Job(snapshot): Job,
+    Query(wanted): Query<Wanted>,
+) -> Reply {
     let (selection, mut from_detail) = (wanted.selection(), None);
     if let Some((selection, times)) = &selection {
         from_detail = Some(is_from_detail(&snapshot, selection, times).await?);

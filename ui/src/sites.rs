@@ -24,7 +24,8 @@ pub(crate) type NamedFiles = BTreeSet<String>;
 impl Site {
     fn of(row: &Row) -> Self {
         let [file, line, model_file, model_line, function, module, operator] =
-            ["file", "line", "model_file", "model_line", "function", "module", "operator"].map(|column| row.text(column));
+            ["file", "line", "model_file", "model_line", "function", "module", "operator"]
+                .map(|column| row.text(column));
         let words = format!("{file}:{line}\n{model_file}:{model_line}\n{function}\n{module}\n{operator}\n");
         Self { file, line: row.whole("line"), words: words.to_lowercase() }
     }
@@ -52,7 +53,8 @@ impl Search {
     }
 
     fn is_in(&self, words: &str) -> bool {
-        let has_all = |line: &str| self.0.split('*').try_fold(line, |rest, part| Some(rest.split_once(part)?.1)).is_some();
+        let has_all =
+            |line: &str| self.0.split('*').try_fold(line, |rest, part| Some(rest.split_once(part)?.1)).is_some();
         words.split_inclusive('\n').any(has_all)
     }
 

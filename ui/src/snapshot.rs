@@ -95,7 +95,11 @@ impl Tables {
     }
 
     /// Runs a statement of our own. No text from a request or a profile may be a part of it.
-    pub(crate) async fn rows(self: &Arc<Self>, selection: Option<Selection>, sql: impl Into<String>) -> Result<Vec<Row>> {
+    pub(crate) async fn rows(
+        self: &Arc<Self>,
+        selection: Option<Selection>,
+        sql: impl Into<String>,
+    ) -> Result<Vec<Row>> {
         let sql = sql.into();
         self.read(selection, QUERY_TIME, async move |database, _| database.collect(&sql).await).await
     }
@@ -121,7 +125,8 @@ impl Snapshot {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
         let (began, index) = (Instant::now(), Index::new(tables.objects.clone()));
         let (spans, report, stretches, sites, named_files) = Default::default();
-        let (version, summary, tables) = (VERSIONS.fetch_add(1, Relaxed), Summary::start(&index).await?, Arc::new(tables));
+        let (version, summary, tables) =
+            (VERSIONS.fetch_add(1, Relaxed), Summary::start(&index).await?, Arc::new(tables));
         Ok(Arc::new(Self { version, began, tables, index, summary, spans, report, stretches, sites, named_files }))
     }
 }

@@ -16,7 +16,8 @@ use crate::api::{Failure, Job, Reply};
 use crate::catalog::Catalog;
 use crate::snapshot::Snapshot;
 
-const REFUSAL: &str = "gputap shows only the source files that the job names, from the current folder and from --sources";
+const REFUSAL: &str =
+    "gputap shows only the source files that the job names, from the current folder and from --sources";
 
 /// The folders that may be read, with no links in their paths.
 pub(crate) struct Sources(Vec<PathBuf>);
@@ -28,7 +29,8 @@ pub(crate) struct Wanted {
 
 impl Sources {
     pub(crate) fn new(folders: &[PathBuf]) -> Result<Self> {
-        let real = |folder: &PathBuf| folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()));
+        let real =
+            |folder: &PathBuf| folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()));
         Ok(Self(folders.iter().map(real).collect::<Result<_>>()?))
     }
 
@@ -41,7 +43,10 @@ impl Sources {
         let allowed = |path: &PathBuf| self.0.iter().any(|folder| path.starts_with(folder)) && is_source_file(path);
         match Path::new(named).canonicalize() {
             // A file that is here and may not be shown has no namesake shown in its place.
-            Ok(real) if !allowed(&real) => moved.take(parts.len().saturating_sub(1) * self.0.len()).filter_map(|it| it.canonicalize().ok()).find(allowed),
+            Ok(real) if !allowed(&real) => moved
+                .take(parts.len().saturating_sub(1) * self.0.len())
+                .filter_map(|it| it.canonicalize().ok())
+                .find(allowed),
             Ok(real) => Some(real),
             Err(_) => moved.filter_map(|path| path.canonicalize().ok()).find(allowed),
         }
@@ -58,7 +63,11 @@ impl Sources {
     }
 }
 
-pub(crate) async fn file(State(catalog): State<Arc<Catalog>>, Job(snapshot): Job, Query(wanted): Query<Wanted>) -> Reply {
+pub(crate) async fn file(
+    State(catalog): State<Arc<Catalog>>,
+    Job(snapshot): Job,
+    Query(wanted): Query<Wanted>,
+) -> Reply {
     let is_named = snapshot.named_files().await?.contains(&wanted.file);
     let found = is_named.then(|| catalog.sources.read(&wanted.file, &snapshot)).flatten();
     let (lines, about) = found.ok_or(Failure(StatusCode::FORBIDDEN, REFUSAL.into()))?;

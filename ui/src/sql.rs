@@ -30,9 +30,12 @@ fn slices(batch: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
 /// Values are text, since JavaScript's numbers cannot hold a time or an id.
 async fn first_rows(database: &Database, sql: &str) -> Result<Value> {
     let mut result = database.query(sql).await?;
-    let column = |field: &arrow::datatypes::FieldRef| json!({"name": field.name(), "is_number": field.data_type().is_numeric()});
+    let column =
+        |field: &arrow::datatypes::FieldRef| json!({"name": field.name(), "is_number": field.data_type().is_numeric()});
     let columns: Vec<_> = result.schema().fields().iter().map(column).collect();
-    let cut = |text: &str, _| text.char_indices().nth(CELL_CHARACTERS).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]));
+    let cut = |text: &str, _| {
+        text.char_indices().nth(CELL_CHARACTERS).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
+    };
     let (mut rows, mut bytes) = (Vec::new(), 0);
     while let Some(batch) = Database::next(&mut result).await? {
         for slice in slices(&batch) {
@@ -55,7 +58,10 @@ async fn as_csv(database: &Database, sql: &str) -> Result<Vec<u8>> {
     let (mut result, mut bytes) = (database.query(sql).await?, Vec::new());
     let cell = |text: &str, is_number| if is_number { text.to_owned() } else { escape_formula(text).into() };
     let mut write = |batch: &RecordBatch| {
-        arrow::csv::WriterBuilder::new().with_header(bytes.is_empty()).build(&mut bytes).write(&as_text(batch, cell)?)?;
+        arrow::csv::WriterBuilder::new()
+            .with_header(bytes.is_empty())
+            .build(&mut bytes)
+            .write(&as_text(batch, cell)?)?;
         ensure!(bytes.len() <= CSV_BYTES, "the result is larger than 64 MiB. `gputap query -f csv` has no limit");
         Ok(())
     };
@@ -73,5 +79,8 @@ pub(crate) async fn table(Job(snapshot): Job, sql: String) -> Response {
 
 pub(crate) async fn csv(Job(snapshot): Job, sql: String) -> Response {
     let bytes = snapshot.tables.read(None, QUERY_TIME, async move |database, _| as_csv(database, &sql).await);
-    bytes.await.map_or_else(|error| failed(&error), |bytes| ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], bytes).into_response())
+    bytes.await.map_or_else(
+        |error| failed(&error),
+        |bytes| ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], bytes).into_response(),
+    )
 }

@@ -62,7 +62,8 @@ impl Summary {
             }
             ranks.extend(ranks_of_processes(index).await?);
         }
-        let bounds = all.iter().filter_map(|group| group.ranks.as_ref()).flat_map(|ranks| [*ranks.start(), *ranks.end()]);
+        let bounds =
+            all.iter().filter_map(|group| group.ranks.as_ref()).flat_map(|ranks| [*ranks.start(), *ranks.end()]);
         ranks.extend(bounds.map(|rank| rank as i32));
         let [first_ns, last_ns, end_ns] = reach(all.iter()).unwrap_or([0; 3]);
         let most_ranks = ranks.first().zip(ranks.last()).map_or(1, |(first, last)| first.abs_diff(*last) as usize + 1);
@@ -77,7 +78,11 @@ impl Summary {
             trouble: RwLock::default(),
         });
         groups.sort_by_key(|group| group.starts.as_ref().map(|starts| *starts.start()));
-        tokio::spawn(Self::fill(Arc::downgrade(&summary), Binning { axis, has_steps: summary.has_steps, ranks: None }, groups));
+        tokio::spawn(Self::fill(
+            Arc::downgrade(&summary),
+            Binning { axis, has_steps: summary.has_steps, ranks: None },
+            groups,
+        ));
         Ok(summary)
     }
 
@@ -130,7 +135,9 @@ impl Summary {
         let went_on = binned.steps.values().filter(|steps| steps.first_row_ends_ns < steps.life.end);
         let mut ends: Vec<_> = went_on.map(|steps| steps.first_row_ends_ns).collect();
         ends.sort_unstable();
-        ends.get(ends.len() / 2).map_or(extent.start, |&end_ns| end_ns.max(extent.start))..extent.end
+        let after_its_bin =
+            |end_ns: &i64| end_ns.saturating_add(binned.axis.bin_ns() as i64).clamp(extent.start, extent.end - 1);
+        ends.get(ends.len() / 2).map_or(extent.start, after_its_bin)..extent.end
     }
 
     pub(crate) fn ranks(&self) -> BTreeSet<i32> {

@@ -20,8 +20,11 @@ impl Workers {
     /// The runtime has to outlive the workers.
     pub(crate) fn start() -> Result<(Self, Runtime)> {
         let give_way = || _ = rustix::process::setpriority_process(None, NICENESS);
-        let runtime =
-            Builder::new_multi_thread().thread_stack_size(QUERY_STACK_BYTES).on_thread_start(give_way).enable_all().build()?;
+        let runtime = Builder::new_multi_thread()
+            .thread_stack_size(QUERY_STACK_BYTES)
+            .on_thread_start(give_way)
+            .enable_all()
+            .build()?;
         Ok((Self(runtime.handle().clone()), runtime))
     }
 

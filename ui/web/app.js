@@ -51,7 +51,11 @@ function showJobs() {
   const option = (/** @type {string} */ id) => h("option", { value: id, selected: id === own }, id);
   const change = () => go(link(currentName(), { job: choice.value }));
   const choice = h("select", { "aria-label": "Job", change }, [...new Set([...all, own])].map(option));
-  fill(jobs, h("span", { title: inputs.join(" ") }, inputs.join(" ")), own != null && !isConverted && (all.length > 1 ? choice : h("b", {}, own)));
+  fill(
+    jobs,
+    h("span", { title: inputs.join(" ") }, inputs.join(" ")),
+    own != null && !isConverted && (all.length > 1 ? choice : h("b", {}, own)),
+  );
 }
 
 /** @param {import("./dom.js").Content} content */
@@ -92,10 +96,15 @@ async function poll() {
     return;
   }
   const { version, progress, trouble, is_running: isRunning } = job.state;
-  const text = trouble ? "Cannot update" : progress < 1 ? `Reading ${Math.round(100 * progress)}%` : isRunning && "Running";
+  const text = trouble
+    ? "Cannot update"
+    : progress < 1
+      ? `Reading ${Math.round(100 * progress)}%`
+      : isRunning && "Running";
   status.className = `status ${trouble ? "grave" : "live"}`;
   if (status.textContent !== (text || "")) fill(status, text && h("span", { title: trouble }, text));
-  if (String([before.job, before.jobs, before.inputs]) !== String([job.state.job, job.state.jobs, job.state.inputs])) showJobs();
+  if (String([before.job, before.jobs, before.inputs]) !== String([job.state.job, job.state.jobs, job.state.inputs]))
+    showJobs();
   if (before.job !== job.state.job) closePage(null);
   if (!shown) showPage();
   else if (before.version !== version || before.progress !== progress) shown.page.onData?.();
@@ -126,7 +135,14 @@ themeChanges.addEventListener("change", showTheme);
 document.addEventListener("visibilitychange", () => document.hidden || poll());
 
 const brand = h("h1", {}, h("img", { src: new URL("icon.svg", import.meta.url).href, alt: "" }), "gputap");
-fill(/** @type {Element} */ (document.querySelector("header")), brand, h("nav", { "aria-label": "Views" }, tabs), jobs, status, theme);
+fill(
+  /** @type {Element} */ (document.querySelector("header")),
+  brand,
+  h("nav", { "aria-label": "Views" }, tabs),
+  jobs,
+  status,
+  theme,
+);
 showTheme();
 showTabs();
 poll();

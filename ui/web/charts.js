@@ -160,7 +160,8 @@ export function memoryChart(bins) {
   /** @param {Plot} plot */
   function draw(plot) {
     const { context, width, height } = plot;
-    for (const tick of format.ticks(0, top, 4)[0]) axisLabel(plot, height * (1 - tick / top), tick ? format.bytes(tick) : "0");
+    for (const tick of format.ticks(0, top, 4)[0])
+      axisLabel(plot, height * (1 - tick / top), tick ? format.bytes(tick) : "0");
     for (const [key, , ink, dashes] of shown) {
       const line = new Path2D();
       for (const [at, bin] of bins.entries()) line.lineTo(xs[at] * width, height * (1 - bin[key] / top));

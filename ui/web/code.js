@@ -33,16 +33,36 @@ function tabsOf(code) {
     ...times,
     figure("Speed", "flops_per_second", format.flops),
     figure("Of peak", "share_of_peak", format.percent),
-    label("Operator", (row) => row.operator, (row) => toTimeline(row.operator)),
+    label(
+      "Operator",
+      (row) => row.operator,
+      (row) => toTimeline(row.operator),
+    ),
     label("Shapes", (row) => [row.shapes, row.dtypes?.split(",")[0]].join(" ").trim()),
   ];
   const kernels = [
     ...times,
     figure("Calls", "calls", format.count),
-    { ...figure("Each", "", String), value: (/** @type {Row} */ row) => row.total_ns / row.calls, show: (/** @type {Row} */ row) => format.time(row.total_ns / row.calls) },
-    label("Kernel", (row) => row.short_name, (row) => toTimeline(row.name.slice(0, 500))),
+    {
+      ...figure("Each", "", String),
+      value: (/** @type {Row} */ row) => row.total_ns / row.calls,
+      show: (/** @type {Row} */ row) => format.time(row.total_ns / row.calls),
+    },
+    label(
+      "Kernel",
+      (row) => row.short_name,
+      (row) => toTimeline(row.name.slice(0, 500)),
+    ),
   ];
-  const modules = [...times, backward, label("Module", (row) => row.module, (row) => toTimeline(row.module))];
+  const modules = [
+    ...times,
+    backward,
+    label(
+      "Module",
+      (row) => row.module,
+      (row) => toTimeline(row.module),
+    ),
+  ];
   const all = [
     { name: "lines", title: "Lines", rows: code.top_lines, columns: lines },
     { name: "package", title: "Lines of the model's package", rows: code.top_model_lines, columns: lines },
@@ -60,7 +80,12 @@ function scope(code) {
   const chosen = selection();
   if (!chosen) {
     const estimated = code.estimated ? " The figures are estimates from samples." : "";
-    return h("p", { class: "notice" }, h("b", {}, "The whole run."), `${estimated} To see a part, select it on the timeline.`);
+    return h(
+      "p",
+      { class: "notice" },
+      h("b", {}, "The whole run."),
+      `${estimated} To see a part, select it on the timeline.`,
+    );
   }
   const { from, to, firstRank, lastRank } = chosen;
   const href = timelineAt(from, to - from, { selection: route().get("selection"), rank: firstRank });
@@ -72,7 +97,11 @@ function scope(code) {
 
 /** @type {import("./app.js").Opener} */
 export function open(main, closed) {
-  const [pane, source, tables] = [new Pane(closed, "page"), new Pane(closed, "source"), h("section", { class: "card" })];
+  const [pane, source, tables] = [
+    new Pane(closed, "page"),
+    new Pane(closed, "source"),
+    h("section", { class: "card" }),
+  ];
   const sourceTitle = h("span");
   /** @type {Row | null} */
   let code = null;
@@ -87,12 +116,18 @@ export function open(main, closed) {
     const heading = (/** @type {Tab} */ it) =>
       h("a", { href: changed({ table: it.name, sort: null }), "aria-current": it === tab && "true" }, it.title);
     const options = { sort: values.get("sort"), onSort: (/** @type {string} */ sort) => record({ sort }), shown: 50 };
-    fill(tables, h("nav", { class: "tabs", "aria-label": "Tables" }, tabs.map(heading)), table(tab.columns, tab.rows, options));
+    fill(
+      tables,
+      h("nav", { class: "tabs", "aria-label": "Tables" }, tabs.map(heading)),
+      table(tab.columns, tab.rows, options),
+    );
     if (hadFocus) /** @type {HTMLElement} */ (tables.querySelector("[aria-current]")).focus();
     flame?.zoomTo(values.get("zoom") ?? "");
 
     const first = [tab, ...tabs].flatMap((it) => it.rows).find((row) => row.file);
-    const [file, line] = values.has("file") ? [values.get("file"), Number(values.get("line"))] : [first?.file, first?.line];
+    const [file, line] = values.has("file")
+      ? [values.get("file"), Number(values.get("line"))]
+      : [first?.file, first?.line];
     if (!file || shownPlace === `${file}:${line}`) return;
     shownPlace = `${file}:${line}`;
     fill(sourceTitle, h("span", { title: file }, format.place({ file, line })));
@@ -110,7 +145,12 @@ export function open(main, closed) {
     [flame, shownPlace] = [code.stacks.length > 0 ? flameGraph(code, choose) : null, ""];
     showChoices(code);
     const about = h("small", {}, "Each box is as wide as the GPU time that it launched. Choose one to widen it.");
-    const cards = h("div", { class: shownPlace ? "cards split" : "cards single" }, tables, shownPlace && card(sourceTitle, source.element));
+    const cards = h(
+      "div",
+      { class: shownPlace ? "cards split" : "cards single" },
+      tables,
+      shownPlace && card(sourceTitle, source.element),
+    );
     return [scope(code), flame && card(["Flame graph", about], flame.element), cards];
   }
 

@@ -49,7 +49,12 @@ async function twoSteps(rank, step, signal) {
   const isTraced = after.step.sampled !== false;
   const kinds = Object.entries(KINDS).filter(([kind]) => isTraced || kind === "cause" || kind === "range");
   const part = (/** @type {[string, string]} */ [kind, title]) =>
-    changes(title, joined(kind, before.rows, after.rows), ["Typical", `Step ${step}`], (row) => row.short_name ?? row.name);
+    changes(
+      title,
+      joined(kind, before.rows, after.rows),
+      ["Typical", `Step ${step}`],
+      (row) => row.short_name ?? row.name,
+    );
   return [
     facts(tiles, "tiles"),
     !isTraced && h("p", { class: "notice" }, "This step was not sampled, so its kernels are unknown."),
@@ -60,16 +65,22 @@ async function twoSteps(rank, step, signal) {
 /** @type {(input: string | null, baseline: string, signal: AbortSignal) => Promise<Content>} */
 async function twoJobs(input, baseline, signal) {
   const { before, after, change, noise, lines, kernels, ranges } = await get("diff", { input, baseline }, signal);
-  const certainty = noise == null ? "too few steps to tell the noise" : `${Math.abs(change) > noise ? "beyond" : "within"} the noise of ${format.percent(noise)}`;
+  const certainty =
+    noise == null
+      ? "too few steps to tell the noise"
+      : `${Math.abs(change) > noise ? "beyond" : "within"} the noise of ${format.percent(noise)}`;
   const verdict = `${format.percent(Math.abs(change))} ${change < 0 ? "faster" : "slower"}`;
-  const median = (/** @type {Row} */ it) => it.steps > 0 && [format.time(it.step_ns), h("small", {}, `GPU busy for ${format.time(it.busy_ns)}`)];
+  const median = (/** @type {Row} */ it) =>
+    it.steps > 0 && [format.time(it.step_ns), h("small", {}, `GPU busy for ${format.time(it.busy_ns)}`)];
   const tiles = /** @type {[string, Content][]} */ ([
     ["This job's median step", median(after)],
     ["The baseline's", median(before)],
     ["This job is", change != null && [verdict, h("small", {}, certainty)]],
   ]);
   const doubts = [
-    change == null ? "Neither job has steps, so the times are those of a whole process." : "The times below are for one step.",
+    change == null
+      ? "Neither job has steps, so the times are those of a whole process."
+      : "The times below are for one step.",
     (before.estimated || after.estimated) && "Kernels and lines are estimates from samples.",
     (before.complete === false || after.complete === false) && "Some data is missing.",
   ];
@@ -95,10 +106,17 @@ function form(label, submit, ...fields) {
 /** @param {AbortSignal} signal */
 async function jobChoice(signal) {
   const all = /** @type {Row[]} */ (await get("jobs", {}, signal));
-  if (all.length === 0) return hint("There is no other job here. Give another folder or file with ", h("code", {}, "--compare"), ".");
-  const isChosen = (/** @type {Row} */ it) => it.job === route().get("baseline") && String(it.input) === route().get("input");
-  const choice = h("select", {}, all.map((it) => h("option", { selected: isChosen(it) }, it.label)));
-  const submit = () => go(link("compare", { input: all[choice.selectedIndex].input, baseline: all[choice.selectedIndex].job }));
+  if (all.length === 0)
+    return hint("There is no other job here. Give another folder or file with ", h("code", {}, "--compare"), ".");
+  const isChosen = (/** @type {Row} */ it) =>
+    it.job === route().get("baseline") && String(it.input) === route().get("input");
+  const choice = h(
+    "select",
+    {},
+    all.map((it) => h("option", { selected: isChosen(it) }, it.label)),
+  );
+  const submit = () =>
+    go(link("compare", { input: all[choice.selectedIndex].input, baseline: all[choice.selectedIndex].job }));
   return form("Compare jobs", submit, h("label", {}, "Baseline", choice));
 }
 
@@ -106,7 +124,9 @@ async function slowStepLinks() {
   const steps = /** @type {Row[]} */ ((await report()).slow_steps);
   const one = (/** @type {Row} */ { rank, step, duration_ns: ns }) =>
     h("a", { href: link("compare", { rank, step }) }, `${step} (${format.time(ns)})`);
-  return steps.length > 0 ? h("p", { class: "actions hint" }, "Slow steps:", steps.map(one)) : hint("No step was slow.");
+  return steps.length > 0
+    ? h("p", { class: "actions hint" }, "Slow steps:", steps.map(one))
+    : hint("No step was slow.");
 }
 
 /** @type {import("./app.js").Opener} */
@@ -123,8 +143,10 @@ export function open(main, closed) {
   function onRoute() {
     const [values, baseline] = [route(), route().get("baseline")];
     [rank.value, step.value] = [values.get("rank") ?? String(job.ranks[0] ?? 0), values.get("step") ?? ""];
-    if (baseline != null) result.load((signal) => twoJobs(values.get("input"), baseline, signal), "Comparing the jobs…");
-    else if (step.value) result.load((signal) => twoSteps(rank.value || "0", step.value, signal), "Comparing the steps…");
+    if (baseline != null)
+      result.load((signal) => twoJobs(values.get("input"), baseline, signal), "Comparing the jobs…");
+    else if (step.value)
+      result.load((signal) => twoSteps(rank.value || "0", step.value, signal), "Comparing the steps…");
     else result.show(empty("Choose a step or a job above."));
   }
   onRoute();

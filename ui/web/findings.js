@@ -49,13 +49,21 @@ export function findings(report) {
     return h(
       "article",
       { class: share == null ? "finding grave" : "finding" },
-      h("h3", {}, h("span", {}, prose(finding.title)), share != null && h("b", {}, `${format.percent(share)} of the time`)),
+      h(
+        "h3",
+        {},
+        h("span", {}, prose(finding.title)),
+        share != null && h("b", {}, `${format.percent(share)} of the time`),
+      ),
       h("p", {}, prose(finding.evidence)),
       h("p", { class: "hint" }, "Try: ", prose(finding.advice)),
       ways,
     );
   }
-  return card("Findings", report.findings.length ? h("div", { class: "findings" }, report.findings.map(one)) : empty("Nothing stands out."));
+  return card(
+    "Findings",
+    report.findings.length ? h("div", { class: "findings" }, report.findings.map(one)) : empty("Nothing stands out."),
+  );
 }
 
 /** @param {Row} report */

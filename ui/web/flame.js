@@ -18,7 +18,7 @@ function tree({ stacks, frames }) {
   for (const { frames: own, phase, operator, total_ns: total } of stacks) {
     const path = own.map((/** @type {number} */ at) => {
       const frame = frames[at];
-      return { name: `${frame.function} ${format.place(frame)}`, kind: `frame${shade(frame.file, 3)}`, frame };
+      return { name: `${format.place(frame)} ${frame.function}`, kind: `frame${shade(frame.file, 3)}`, frame };
     });
     if (phase) path.push({ name: phase, kind: phase === "backward" ? "backward" : "forward" });
     if (operator) path.push({ name: operator, kind: "operator" });
@@ -59,7 +59,7 @@ export function flameGraph(code, choose) {
       pointermove: (/** @type {MouseEvent} */ event) => showTip(event, node.name, figures),
       pointerleave: hideTip,
     };
-    return h("button", properties, width > 0.012 && node.name);
+    return h("button", properties, width > 0.025 && node.name);
   }
 
   /** @param {string} zoom */

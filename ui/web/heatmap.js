@@ -64,7 +64,13 @@ export function heatMap(bands) {
 
   const rankAt = (/** @type {number} */ column, /** @type {number} */ y) => bandAt(y).worst[column] ?? bandAt(y).first;
   const height = rowHeight * bands.length;
-  const key = h("span", {}, "As the median rank", h("i", { class: "scale" }), `+${format.percent(scale / 1000)} of a step`);
+  const key = h(
+    "span",
+    {},
+    "As the median rank",
+    h("i", { class: "scale" }),
+    `+${format.percent(scale / 1000)} of a step`,
+  );
   return [
     timeChart({ about: "Ranks by time", height, columns, draw, describe, rankAt }),
     h("p", { class: "legend" }, key, h("span", { class: "verdict" }, worstRank(bands))),

@@ -64,14 +64,28 @@ function caveats({ complete, caveats }) {
 /** @param {Row} report */
 function goodputCard({ goodput }) {
   if (!goodput) return null;
-  const part = (/** @type {[string, string]} */ [key, name]) => ({ name, ns: goodput[key], share: goodput[key] / goodput.wall_ns });
+  const part = (/** @type {[string, string]} */ [key, name]) => ({
+    name,
+    ns: goodput[key],
+    share: goodput[key] / goodput.wall_ns,
+  });
   const rows = Object.entries(LOSSES).map(part);
   const lost = rows.filter((row) => row.share >= 0.001).sort((a, b) => b.ns - a.ns);
-  const columns = [figure("Lost", "ns", format.time, true), figure("Share", "share", format.percent), label("To", (row) => row.name)];
+  const columns = [
+    figure("Lost", "ns", format.time, true),
+    figure("Share", "share", format.percent),
+    label("To", (row) => row.name),
+  ];
   const restarts = goodput.restarts ? `, over ${format.counted(goodput.restarts, "restart")}` : "";
   const recurs = (/** @type {Row} */ it) =>
-    hint(`${it.name}, every ${it.every_steps < 1.5 ? "step" : `${format.count(it.every_steps)} steps`}: ${format.percent(it.share)}`);
-  const whole = h("p", {}, `Steps took ${format.percent(goodput.ratio)} of ${format.time(goodput.wall_ns)}${restarts}.`);
+    hint(
+      `${it.name}, every ${it.every_steps < 1.5 ? "step" : `${format.count(it.every_steps)} steps`}: ${format.percent(it.share)}`,
+    );
+  const whole = h(
+    "p",
+    {},
+    `Steps took ${format.percent(goodput.ratio)} of ${format.time(goodput.wall_ns)}${restarts}.`,
+  );
   return card("Goodput", whole, lost.length > 0 && table(columns, lost), goodput.recurring.map(recurs));
 }
 
@@ -81,11 +95,18 @@ function tables(report) {
   /** @type {(title: string, rows: Row[], key: string, ...columns: import("./table.js").Column[]) => HTMLElement | false} */
   const timed = (title, rows, key, ...columns) =>
     rows.length > 0 &&
-    card(title, table([figure("Time", key, format.time, true), figure("Share", "share", format.percent), ...columns], rows));
+    card(
+      title,
+      table([figure("Time", key, format.time, true), figure("Share", "share", format.percent), ...columns], rows),
+    );
   const waits = report.idle_causes.filter((/** @type {Row} */ cause) => cause.idle_ns > 0);
   const cause = { title: "Cause", value: (/** @type {Row} */ row) => format.words(row.cause) };
   const line = label("Line", (row) => `${format.place(row)} in ${row.module ?? row.function}`, toCode);
-  const kernel = label("Kernel", (row) => row.short_name, () => link("code", { table: "kernels" }));
+  const kernel = label(
+    "Kernel",
+    (row) => row.short_name,
+    () => link("code", { table: "kernels" }),
+  );
   return [
     slowSteps(report),
     timed("Top lines", report.top_lines, "total_ns", line),
@@ -99,17 +120,25 @@ function tables(report) {
 /** @type {(charts: Row, shares: HTMLElement) => import("./dom.js").Content} */
 function chartCards(charts, shares) {
   const has = (/** @type {unknown[]} */ columns) => columns.some((column) => column != null);
-  const option = (/** @type {[string, string]} */ [value, text]) => h("option", { value, selected: value === measure() }, text);
+  const option = (/** @type {[string, string]} */ [value, text]) =>
+    h("option", { value, selected: value === measure() }, text);
   const change = () => go(changed({ measure: choice.value }));
-  const choice = h("select", { "aria-label": "What the ranks are compared by", change }, Object.entries(MEASURES).map(option));
-  const startup = job.warm > job.first && h("small", {}, "from the second step");
+  const choice = h(
+    "select",
+    { "aria-label": "What the ranks are compared by", change },
+    Object.entries(MEASURES).map(option),
+  );
+  const startup = () => job.warm > job.first && h("small", {}, "from the second step");
   const noSteps = empty("No steps were found. Open a range named “step” around each.");
   const heat = job.ranks.length > 1 && card(["Ranks by time", choice], heatMap(charts.heat));
   if (heat) heat.classList.add("wide");
   return [
     charts.trouble && failed(charts.trouble),
-    card(["Step time", startup], has(charts.mean_ns) ? stepChart(charts) : noSteps),
-    card(["Where the GPU's time went", startup], has(charts.shares) ? [shareChart(charts), shares] : empty("No work on a GPU was recorded.")),
+    card(["Step time", startup()], has(charts.mean_ns) ? stepChart(charts) : noSteps),
+    card(
+      ["Where the GPU's time went", startup()],
+      has(charts.shares) ? [shareChart(charts), shares] : empty("No work on a GPU was recorded."),
+    ),
     heat,
   ];
 }
@@ -117,10 +146,13 @@ function chartCards(charts, shares) {
 /** @type {import("./app.js").Opener} */
 export function open(main, closed) {
   const [top, charts] = [new Pane(closed, "report"), new Pane(closed, "cards charts")];
-  const [rest, shares] = [h("div", { class: "cards" }), h("div")];
+  const [rest, shares] = [h("div", { class: "cards pairs" }), h("div")];
   const showShares = (/** @type {Row | null} */ gpus) => {
     const whole = PARTS.reduce((sum, [key]) => sum + (gpus?.[key] ?? 0), 0);
-    fill(shares, legend(PARTS.map(([key, name, ink]) => [gpus ? `${name} ${format.percent(gpus[key] / whole)}` : name, ink])));
+    fill(
+      shares,
+      legend(PARTS.map(([key, name, ink]) => [gpus ? `${name} ${format.percent(gpus[key] / whole)}` : name, ink])),
+    );
   };
   const loadCharts = async (/** @type {AbortSignal} */ signal) => {
     const columns = Math.round(Math.min(600, main.clientWidth / 3));

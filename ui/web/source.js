@@ -42,7 +42,10 @@ function marginsOf(code, file) {
   const through = sum(
     code.stacks.flatMap((/** @type {Row} */ stack) => {
       const frames = /** @type {Row[]} */ (stack.frames.map((/** @type {number} */ at) => code.frames[at]));
-      return [...new Set(frames.filter((it) => it.file === file).map((it) => it.line))].map((line) => [line, stack.total_ns]);
+      return [...new Set(frames.filter((it) => it.file === file).map((it) => it.line))].map((line) => [
+        line,
+        stack.total_ns,
+      ]);
     }),
   );
   /** @type {[Map<number, number>, (value: number) => string, boolean][]} The later ones win. */
@@ -64,7 +67,11 @@ function marginsOf(code, file) {
 /** @type {(code: Row, file: string, chosen: number, signal: AbortSignal) => Promise<import("./dom.js").Content>} */
 export async function sourceOf(code, file, chosen, signal) {
   if (!code.sources.includes(file)) {
-    return empty(`${file} is not under the folder that gputap ui was started in. Give its folder with `, h("code", {}, "--sources"), ".");
+    return empty(
+      `${file} is not under the folder that gputap ui was started in. Give its folder with `,
+      h("code", {}, "--sources"),
+      ".",
+    );
   }
   const { lines, about } = await get("source", { file }, signal);
   const skipped = Math.max(0, Math.min(chosen - MOST_LINES / 2, lines.length - MOST_LINES));

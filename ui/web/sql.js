@@ -15,11 +15,14 @@ const LONGEST_IN_URL = 20_000;
 function examples() {
   const chosen = selection();
   const it = chosen && selectionValues(chosen);
-  const where = it ? `\nWHERE start_ns >= ${it.from} AND start_ns < ${it.to} AND rank BETWEEN ${it.first_rank} AND ${it.last_rank}` : "";
+  const where = it
+    ? `\nWHERE start_ns >= ${it.from} AND start_ns < ${it.to} AND rank BETWEEN ${it.first_rank} AND ${it.last_rank}`
+    : "";
   return {
     [it ? "Top kernels in the selection" : "Top kernels"]:
       `SELECT count(*) AS calls, sum(duration_ns) / 1e6 AS total_ms, name\nFROM kernels${where}\nGROUP BY name ORDER BY total_ms DESC LIMIT 20`,
-    "Longest steps": "SELECT rank, step, duration_ns / 1e6 AS ms, busy_ns / 1e6 AS busy_ms\nFROM steps ORDER BY ms DESC NULLS LAST LIMIT 20",
+    "Longest steps":
+      "SELECT rank, step, duration_ns / 1e6 AS ms, busy_ns / 1e6 AS busy_ms\nFROM steps ORDER BY ms DESC NULLS LAST LIMIT 20",
     Tables: "SELECT table_name FROM information_schema.tables\nWHERE table_schema = 'public' ORDER BY table_name",
     Columns: "DESCRIBE kernels",
   };
@@ -29,7 +32,8 @@ function examples() {
 async function result(sql, signal) {
   const began = performance.now();
   const { columns, rows, has_more: hasMore } = await post("sql", sql, signal);
-  const number = (/** @type {string | null} */ text) => (text == null ? null : /^-?\d+$/.test(text) ? BigInt(text) : Number(text));
+  const number = (/** @type {string | null} */ text) =>
+    text == null ? null : /^-?\d+$/.test(text) ? BigInt(text) : Number(text);
   /** @type {(column: Row, at: number) => import("./table.js").Column} */
   const column = ({ name, is_number: isNumber }, at) => ({
     title: name,
@@ -37,7 +41,9 @@ async function result(sql, signal) {
     show: (row) => (row[at] == null ? h("em", {}, "null") : h("span", { title: row[at] }, row[at])),
     kind: isNumber ? "number" : "text",
   });
-  const size = hasMore ? `The first ${format.counted(rows.length, "row")}. The CSV has all` : format.counted(rows.length, "row");
+  const size = hasMore
+    ? `The first ${format.counted(rows.length, "row")}. The CSV has all`
+    : format.counted(rows.length, "row");
   const title = [size, h("small", {}, `in ${format.time((performance.now() - began) * 1e6)}`)];
   return card(title, rows.length > 0 ? table(columns.map(column), rows, { shown: 200 }) : empty("No row matches."));
 }
@@ -45,7 +51,8 @@ async function result(sql, signal) {
 /** @type {import("./app.js").Opener} */
 export function open(main, closed) {
   const [pane, saving] = [new Pane(closed, "result"), new Pane(closed)];
-  const keydown = (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && run();
+  const keydown = (/** @type {KeyboardEvent} */ event) =>
+    event.key === "Enter" && (event.ctrlKey || event.metaKey) && run();
   const editor = h("textarea", { "aria-label": "Query", rows: 7, spellcheck: "false", keydown });
 
   function run() {

@@ -43,7 +43,9 @@ function sorted(rows, column, isDown) {
 /** @type {(columns: Column[], rows: Row[], options?: Options) => HTMLElement} */
 export function table(columns, rows, { sort, onSort, shown = 10 } = {}) {
   const [body, more] = [h("tbody"), h("div", { class: "more" })];
-  const largest = columns.map((it) => (it.hasBar ? Math.max(...rows.map((row) => Math.abs(Number(it.value(row))))) : 0));
+  const largest = columns.map((it) =>
+    it.hasBar ? Math.max(...rows.map((row) => Math.abs(Number(it.value(row))))) : 0,
+  );
 
   /** @type {(row: Row, column: Column, at: number) => HTMLElement} */
   function cell(row, column, at) {

@@ -40,7 +40,8 @@ export function color(name) {
  * One of `choices`, always the same for a name.
  * @type {(name: string, choices: number) => number}
  */
-export const shade = (name, choices) => [...name].reduce((sum, it) => (sum * 31 + it.charCodeAt(0)) % 9973, 7) % choices;
+export const shade = (name, choices) =>
+  [...name].reduce((sum, it) => (sum * 31 + it.charCodeAt(0)) % 9973, 7) % choices;
 
 /**
  * Gives a canvas the pixels of its size on the screen, and returns its context, cleared.

@@ -71,7 +71,8 @@ impl CodeTables {
             }
         };
         code.top_lines.iter_mut().chain(&mut code.top_model_lines).for_each(|line| _ = line.0.remove("source"));
-        let mut top_kernels = tables.rows_up_to(if from_detail { "top_kernels" } else { "top_kernel_stats" }, KERNELS).await?;
+        let mut top_kernels =
+            tables.rows_up_to(if from_detail { "top_kernels" } else { "top_kernel_stats" }, KERNELS).await?;
         let short_names = shortened(&Vec::from_iter(top_kernels.iter().map(|kernel| kernel.text("name"))));
         top_kernels.iter_mut().zip(short_names).for_each(|(kernel, name)| kernel.set("short_name", name));
         let (frames, stacks) = stacks(&code.stacks);

@@ -229,7 +229,8 @@ impl ProcessRollup {
             let start_ns = kernels.start_ns.values()[row];
             let Some(kernel_ns) = kernels.duration_ns.get(row) else {
                 if let Some(step) = kernels.step.get(row) {
-                    self.steps.add_work(step, Extent { kernels: 1, ..Extent::default() }, None);
+                    let is_unfinished = kernels.unfinished.is_set(row);
+                    self.steps.add_work(step, Extent { kernels: 1, is_unfinished, ..Extent::default() }, None);
                 }
                 if kernels.unfinished.is_set(row) {
                     let gpu = self.breakdown.position_of(kernels.device.get(row));

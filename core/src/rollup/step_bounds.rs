@@ -26,6 +26,8 @@ pub(super) struct Extent {
     pub(super) weight: Option<i32>,
     /// Whether it is the first step of a sample, and its work has had to wait for work that was not traced.
     pub(super) is_behind_untraced: bool,
+    /// Whether a kernel of it was handed over at a hang before it had ended, so that its own end is unknown.
+    pub(super) is_unfinished: bool,
 }
 
 impl Default for Extent {
@@ -37,6 +39,7 @@ impl Default for Extent {
             kernels: 0,
             weight: None,
             is_behind_untraced: false,
+            is_unfinished: false,
         }
     }
 }
@@ -102,6 +105,7 @@ impl StepBounds {
             work.first_kernel_ns = work.first_kernel_ns.min(extent.first_kernel_ns);
             work.end_ns = work.end_ns.max(extent.end_ns);
             work.kernels += extent.kernels;
+            work.is_unfinished |= extent.is_unfinished;
         }
     }
 
@@ -172,7 +176,7 @@ impl StepBounds {
         self.last_work_end_ns = work_end_ns;
         if let Some(row) = row.as_mut().filter(|row| row.duration_ns.is_some()) {
             row.start_ns = bounds.start_ns;
-            row.duration_ns = Some(bounds.end_ns.saturating_sub(bounds.start_ns));
+            row.duration_ns = (!work.is_unfinished).then(|| bounds.end_ns.saturating_sub(bounds.start_ns));
         }
         if let Some(row) = &mut row {
             row.weight = row.weight.or(work.weight);
@@ -185,6 +189,16 @@ impl StepBounds {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_step_whose_kernel_never_gave_its_end_has_no_duration() {
+        let mut steps = StepBounds::default();
+        for (step, is_unfinished) in [(0, true), (1, false)] {
+            steps.add_row(Step { step, start_ns: 100 * step, duration_ns: Some(50), ..Step::default() }, None);
+            steps.add_work(step, Extent { kernels: 1, is_unfinished, ..Extent::default() }, None);
+        }
+        assert_eq!([(); 2].map(|()| steps.close_first().unwrap().row.unwrap().duration_ns), [None, Some(50)]);
+    }
 
     #[test]
     fn a_step_waits_for_the_kernels_that_it_launched() {

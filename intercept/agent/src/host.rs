@@ -16,8 +16,8 @@ use crate::thread::{self, Thread};
 const SHORTEST_COLLECTION: Duration = Duration::from_micros(100);
 /// A collection can begin at any line, so a shorter one is not worth a new stack.
 const SHORTEST_COLLECTION_WITH_STACK: Duration = Duration::from_millis(1);
-/// Asking the allocator takes tens of microseconds.
-const READ_ALLOCATOR_EVERY: Duration = Duration::from_millis(10);
+/// Asking the allocator takes tens of microseconds. The second time is for a job that is only sampled.
+const READ_ALLOCATOR_EVERY: [Duration; 2] = [Duration::from_millis(25), Duration::from_millis(100)];
 
 /// A session's part of it.
 #[derive(Default)]
@@ -42,7 +42,8 @@ impl Session {
     pub(crate) fn allocator_falls_due(&self, step: u32) -> bool {
         let is_new = step == 0 || self.host.allocator_step.load(Relaxed) != step;
         let mut read_at = lock(&self.host.allocator_read_at);
-        let is_due = self.records_host() && is_new && read_at.is_none_or(|it| it.elapsed() >= READ_ALLOCATOR_EVERY);
+        let every = READ_ALLOCATOR_EVERY[usize::from(self.sampling.is_some())];
+        let is_due = self.records_host() && is_new && read_at.is_none_or(|it| it.elapsed() >= every);
         if is_due {
             *read_at = Some(Instant::now());
             self.host.allocator_step.store(step, Relaxed);

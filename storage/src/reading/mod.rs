@@ -141,7 +141,17 @@ impl Stored {
             Verification::Full => u64::MAX,
         };
         let verifier = Arc::new(Verifier::new(overlay.clone(), is_bucket, entries, budget));
-        Ok(Self { overlay, verifier, state, unfinished, running, is_bucket, wants_rollups, _unsent: unsent, rollups: None })
+        Ok(Self {
+            overlay,
+            verifier,
+            state,
+            unfinished,
+            running,
+            is_bucket,
+            wants_rollups,
+            _unsent: unsent,
+            rollups: None,
+        })
     }
 
     /// The files that are fit to be read, with a folder for each table. Runs of `job`, or of all jobs, that were stored

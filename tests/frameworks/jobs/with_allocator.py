@@ -1,4 +1,4 @@
-"""Leaks a GB in each step, from a stand-in for the allocator that the CPU build of PyTorch lacks. It waits before it dies."""
+"""Leaks a GB in each step, from a stand-in for the allocator that PyTorch's CPU build lacks. It waits, then dies."""
 
 import sys
 import time

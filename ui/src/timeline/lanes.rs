@@ -27,6 +27,8 @@ struct Merged {
     start_ns: i64,
     end_ns: i64,
     count: u32,
+    /// The sum of their durations.
+    busy_ns: i64,
     longest: Span,
     /// The place of `longest`'s group.
     group: usize,
@@ -39,14 +41,15 @@ struct LaneBoxes {
     narrow: Vec<Option<Merged>>,
 }
 
-/// A lane in the reply. A box is its start from the axis's, its duration, name, count, row, and whether it is a match.
+/// A lane in the reply. A box is its start from the axis's, its duration, name, count, row, whether it is a match, and
+/// the percent of it that its spans fill.
 #[derive(Serialize)]
 pub(super) struct DrawnLane {
     table: &'static str,
     device: Option<i32>,
     /// As text, since a thread's id can be too large for JavaScript.
     id: Option<String>,
-    boxes: Vec<[i64; 6]>,
+    boxes: Vec<[i64; 7]>,
 }
 
 /// A name in the reply, and what decides its colour.
@@ -79,7 +82,7 @@ impl Merged {
         if (other.is_match, other.longest.duration_ns) > (self.is_match, self.longest.duration_ns) {
             (self.longest, self.group, self.is_match) = (other.longest, other.group, other.is_match);
         }
-        self.count += other.count;
+        (self.count, self.busy_ns) = (self.count + other.count, self.busy_ns.saturating_add(other.busy_ns));
     }
 }
 
@@ -101,28 +104,45 @@ impl Picture<'_> {
         let (mut lanes, mut counts) = (BTreeMap::<_, LaneBoxes>::new(), HashMap::<_, usize>::default());
         let wide_ns = self.axis.bin_ns();
         for (number, group) in self.groups.iter().enumerate() {
-            let (is_on_gpu, matches) = (Layout::of(group.table).is_some_and(|it| it.is_on_gpu), self.matcher.map(|it| it.of(group)));
-            let part = |name: &Arc<str>| if group.table == Table::Copies { 2 } else { usize::from(is_collective(name)) };
+            let (is_on_gpu, matches) =
+                (Layout::of(group.table).is_some_and(|it| it.is_on_gpu), self.matcher.map(|it| it.of(group)));
+            let part =
+                |name: &Arc<str>| if group.table == Table::Copies { 2 } else { usize::from(is_collective(name)) };
             let parts: Vec<_> = group.names.iter().map(part).collect();
-            let is_in_view = |span: &&Span| span.start_ns < self.times.end && span.start_ns.saturating_add(span.duration_ns) >= self.times.start;
+            let is_in_view = |span: &&Span| {
+                span.start_ns < self.times.end && span.start_ns.saturating_add(span.duration_ns) >= self.times.start
+            };
             let is_shown: Vec<_> = group.lanes.iter().map(|lane| self.ranks.contains(&lane.rank)).collect();
             for run in group.spans.chunk_by(|a, b| a.lane == b.lane).filter(|run| is_shown[run[0].lane as usize]) {
                 let (lane, mut spans) = (group.lanes[run[0].lane as usize], run.iter().filter(is_in_view).peekable());
                 let count = counts.entry(lane.rank).or_default();
-                if spans.peek().is_none() || (*count >= MOST_LANES_OF_A_RANK && !lanes.contains_key(&(lane, group.table))) {
+                if spans.peek().is_none()
+                    || (*count >= MOST_LANES_OF_A_RANK && !lanes.contains_key(&(lane, group.table)))
+                {
                     continue;
                 }
                 let boxes = lanes.entry((lane, group.table)).or_insert_with(|| {
                     *count += 1;
                     LaneBoxes { wide: Vec::new(), narrow: vec![None; self.axis.bins] }
                 });
-                let mut busy = is_on_gpu.then(|| busy.entry((lane.rank, lane.device)).or_insert_with(|| vec![[0.0; 3]; self.axis.bins]));
+                let mut busy = is_on_gpu
+                    .then(|| busy.entry((lane.rank, lane.device)).or_insert_with(|| vec![[0.0; 3]; self.axis.bins]));
                 for &span in spans {
                     let (start_ns, is_match) = (span.start_ns, matches.as_ref().is_some_and(|matches| matches(&span)));
-                    let own = Merged { start_ns, end_ns: start_ns.saturating_add(span.duration_ns), count: 1, longest: span, group: number, is_match };
+                    let own = Merged {
+                        start_ns,
+                        end_ns: start_ns.saturating_add(span.duration_ns),
+                        count: 1,
+                        busy_ns: span.duration_ns,
+                        longest: span,
+                        group: number,
+                        is_match,
+                    };
                     if let Some(busy) = &mut busy {
                         let part = parts[span.name as usize];
-                        self.axis.spread(start_ns, span.duration_ns, |bin, share| busy[bin][part] += share * span.duration_ns as f32);
+                        self.axis.spread(start_ns, span.duration_ns, |bin, share| {
+                            busy[bin][part] += share * span.duration_ns as f32
+                        });
                     }
                     if span.duration_ns as f64 >= wide_ns && boxes.wide.len() < 4 * self.axis.bins {
                         boxes.wide.push(own);
@@ -165,10 +185,16 @@ impl Picture<'_> {
                 let name = known.entry((it.group, it.longest.name, it.longest.site));
                 let name = *name.or_insert_with(|| place_of(self.name_of(it), &mut name_places, &mut drawn.names));
                 let times = [it.start_ns.saturating_sub(self.axis.from_ns), it.end_ns.saturating_sub(it.start_ns)];
-                boxes.push([times[0], times[1], name.into(), it.count.into(), row as i64, it.is_match.into()]);
+                let filled = (100.0 * it.busy_ns as f64 / times[1].max(1) as f64).min(100.0) as i64;
+                boxes.push([times[0], times[1], name.into(), it.count.into(), row as i64, it.is_match.into(), filled]);
             }
             let id = lane.id.map(|id| id.to_string());
-            drawn.lanes.entry(lane.rank).or_default().push(DrawnLane { table: table.name(), device: lane.device, id, boxes });
+            drawn.lanes.entry(lane.rank).or_default().push(DrawnLane {
+                table: table.name(),
+                device: lane.device,
+                id,
+                boxes,
+            });
         }
         let is_kernel = |name: &&mut Name| ["kernels", "communication"].contains(&name.kind.as_str());
         let mut kernels: Vec<_> = drawn.names.iter_mut().filter(is_kernel).take(MOST_SHORTENED).collect();

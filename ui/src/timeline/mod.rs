@@ -22,8 +22,8 @@ use crate::snapshot::Snapshot;
 use lanes::{Drawn, DrawnLane, Name, Picture};
 use search::Matcher;
 pub(crate) use search::find;
-pub(crate) use spans::{Layout, SpanCache};
 use spans::{LAYOUTS, Spans};
+pub(crate) use spans::{Layout, SpanCache};
 use stretches::Stretch;
 pub(crate) use stretches::Stretches;
 
@@ -99,7 +99,8 @@ async fn rollups(snapshot: &Snapshot, axis: Axis, times: &Range<i64>, ranks: &[i
     if rows_in(&groups) > FEW_ROWS && summary.binned().axis.bin_ns() <= WIDEST_BIN * axis.bin_ns() {
         return Ok(summary.binned().resampled(axis, ranks));
     }
-    let (binning, mut binned) = (Binning { axis, has_steps: summary.has_steps, ranks: Some(ranks.into()) }, Binned::new(axis));
+    let (binning, mut binned) =
+        (Binning { axis, has_steps: summary.has_steps, ranks: Some(ranks.into()) }, Binned::new(axis));
     let mut additions = std::pin::pin!(for_each(groups, |group| binning.clone().read(group)));
     while let Some(addition) = additions.next().await {
         binned.add(addition?);
@@ -108,11 +109,17 @@ async fn rollups(snapshot: &Snapshot, axis: Axis, times: &Range<i64>, ranks: &[i
 }
 
 /// A table's groups in view, or `None` if they are too many.
-async fn detail(snapshot: &Snapshot, layout: &'static Layout, times: &Range<i64>, ranks: &[i32]) -> Result<Option<Vec<Arc<Spans>>>> {
+async fn detail(
+    snapshot: &Snapshot,
+    layout: &'static Layout,
+    times: &Range<i64>,
+    ranks: &[i32],
+) -> Result<Option<Vec<Arc<Spans>>>> {
     if ranks.is_empty() {
         return Ok(Some(Vec::new()));
     }
-    let groups = snapshot.index.overlapping(layout.table, times, &Vec::from_iter(ranks.iter().map(|&rank| rank..=rank))).await?;
+    let groups =
+        snapshot.index.overlapping(layout.table, times, &Vec::from_iter(ranks.iter().map(|&rank| rank..=rank))).await?;
     let is_close = times.end.saturating_sub(times.start) < CLOSE_NS;
     if rows_in(&groups) > if is_close { MOST_ROWS_CLOSE_IN } else { layout.most_rows } {
         return Ok(None);
@@ -137,17 +144,24 @@ fn shares(bin: &GpuBin, steps: Option<&StepBin>, busy: Option<[f32; 3]>, column_
     };
     let communication = communication.min(100 - compute);
     let is_seen = traced > 0.0 || busy.is_some_and(|busy| busy != [0.0; 3]);
-    [compute, communication, copies.min(100 - compute - communication), if is_seen { percent(traced).max(1) } else { 0 }]
+    [
+        compute,
+        communication,
+        copies.min(100 - compute - communication),
+        if is_seen { percent(traced).max(1) } else { 0 },
+    ]
 }
 
 fn draw_rank(rank: i32, snapshot: &Snapshot, binned: &Binned, drawn: &mut Drawn, has_kernels: bool) -> DrawnRank {
     let (axis, steps) = (binned.axis, binned.steps.get(&(rank, None)).map(|series| &series.bins));
     let offset = |time_ns: i64| time_ns.saturating_sub(axis.from_ns);
     let wide = binned.wide_steps.iter().filter(|step| step.rank == rank).take(2 * axis.bins);
-    let wide_steps: Vec<_> = wide.map(|it| [offset(it.start_ns), it.duration_ns, it.step, it.is_untraced.into()]).collect();
+    let wide_steps: Vec<_> =
+        wide.map(|it| [offset(it.start_ns), it.duration_ns, it.step, it.is_untraced.into()]).collect();
     let all_steps = steps.into_iter().flatten().map(|bin| bin.steps).sum::<f32>();
     let are_all_wide = wide_steps.len() as f32 >= all_steps - 0.01 && 3 * wide_steps.len() <= axis.bins;
-    let microseconds = |bin: &StepBin| [bin.mean_ns().unwrap_or(0.0), bin.longest_ns].map(|time_ns| (time_ns / 1e3).ceil() as u32);
+    let microseconds =
+        |bin: &StepBin| [bin.mean_ns().unwrap_or(0.0), bin.longest_ns].map(|time_ns| (time_ns / 1e3).ceil() as u32);
 
     let whole = snapshot.summary.binned();
     let gpu = |(key, series): (&_, &crate::bins::Series<GpuBin>)| {
@@ -157,7 +171,11 @@ fn draw_rank(rank: i32, snapshot: &Snapshot, binned: &Binned, drawn: &mut Drawn,
             let bin = binned.gpus.get(key).map_or(GpuBin::default(), |series| series.bins[column]);
             shares(&bin, steps.map(|steps| &steps[column]), busy.map(|busy| busy[column]), axis.bin_ns() as f32)
         };
-        DrawnGpu { device: key.1, life: [series.life.start, series.life.end].map(offset), shares: (0..axis.bins).map(column).collect() }
+        DrawnGpu {
+            device: key.1,
+            life: [series.life.start, series.life.end].map(offset),
+            shares: (0..axis.bins).map(column).collect(),
+        }
     };
     DrawnRank {
         rank,
@@ -175,7 +193,9 @@ pub(crate) async fn window(Job(snapshot): Job, Query(wanted): Query<Wanted>) -> 
     let axis = Axis::new(&times, wanted.columns.clamp(1, MOST_COLUMNS));
     let (binned, tables, matcher, stretches) = tokio::join!(
         rollups(&snapshot, axis, &times, &ranks),
-        futures::future::join_all(Vec::from_iter(LAYOUTS.iter().map(|layout| detail(&snapshot, layout, &times, &open)))),
+        futures::future::join_all(Vec::from_iter(
+            LAYOUTS.iter().map(|layout| detail(&snapshot, layout, &times, &open))
+        )),
         Matcher::new(&snapshot, &wanted.search),
         snapshot.stretches.get_or_try_init(|| Stretches::of(&snapshot)),
     );
@@ -190,13 +210,16 @@ pub(crate) async fn window(Job(snapshot): Job, Query(wanted): Query<Wanted>) -> 
     }
     let (binned, matcher) = (binned.map_err(&mut note).unwrap_or(Binned::new(axis)), matcher?);
     let stretches = stretches.map_err(&mut note).ok();
-    let stretches: Vec<_> = ranks.iter().map(|&rank| stretches.map_or(Vec::new(), |it| it.in_view(rank, &axis, &times))).collect();
+    let stretches: Vec<_> =
+        ranks.iter().map(|&rank| stretches.map_or(Vec::new(), |it| it.in_view(rank, &axis, &times))).collect();
     let has_causes = groups.iter().any(|group| matches!(group.table, Table::HostSamples | Table::Gaps));
     let sites = if has_causes { snapshot.sites().await.map_err(&mut note).ok() } else { None };
     let draw = move || {
-        let picture = Picture { axis, times, ranks: &open, groups: &groups, sites: sites.as_deref(), matcher: matcher.as_ref() };
+        let picture =
+            Picture { axis, times, ranks: &open, groups: &groups, sites: sites.as_deref(), matcher: matcher.as_ref() };
         let (mut drawn, has_kernels) = (picture.draw(), !left_out.contains(&Table::Kernels.name()));
-        let rank = |(rank, stretches)| DrawnRank { stretches, ..draw_rank(rank, &snapshot, &binned, &mut drawn, has_kernels) };
+        let rank =
+            |(rank, stretches)| DrawnRank { stretches, ..draw_rank(rank, &snapshot, &binned, &mut drawn, has_kernels) };
         let ranks = ranks.into_iter().zip(stretches).map(rank).collect();
         Window { ranks, names: drawn.names, left_out, trouble }
     };

@@ -60,12 +60,15 @@ async fn spans_of(snapshot: Arc<Snapshot>, group: Group) -> Result<(Group, Arc<S
 pub(crate) async fn find(Job(snapshot): Job, Query(wanted): Query<Wanted>) -> Reply {
     let Wanted { rank, from, backwards, .. } = wanted;
     let Some(matcher) = Matcher::new(&snapshot, &wanted.search).await? else { return Ok(Json(Value::Null)) };
-    let (began, times, mut groups) = (Instant::now(), if backwards { i64::MIN..from } else { from..i64::MAX }, Vec::new());
+    let (began, times, mut groups) =
+        (Instant::now(), if backwards { i64::MIN..from } else { from..i64::MAX }, Vec::new());
     for table in SEARCHED {
         groups.extend(snapshot.index.overlapping(table, &times, &[rank..=rank]).await?);
     }
-    let distance = move |time_ns: i64| if backwards { from.saturating_sub(time_ns) } else { time_ns.saturating_sub(from) };
-    let nearest = move |group: &Group| group.starts.as_ref().map_or(0, |it| distance(*it.start()).min(distance(*it.end())));
+    let distance =
+        move |time_ns: i64| if backwards { from.saturating_sub(time_ns) } else { time_ns.saturating_sub(from) };
+    let nearest =
+        move |group: &Group| group.starts.as_ref().map_or(0, |it| distance(*it.start()).min(distance(*it.end())));
     groups.sort_by_key(nearest);
 
     let mut each = std::pin::pin!(for_each(groups, |group| spans_of(snapshot.clone(), group)));
@@ -79,8 +82,13 @@ pub(crate) async fn find(Job(snapshot): Job, Query(wanted): Query<Wanted>) -> Re
             return Ok(Json(json!({"reached_ns": reached_ns.to_string()})));
         }
         let matches = matcher.of(&spans);
-        let ahead = spans.spans.iter().filter(|span| distance(span.start_ns) > 0 && spans.lanes[span.lane as usize].rank == rank);
-        let Some(span) = ahead.filter(|span| matches(span)).min_by_key(|span| distance(span.start_ns)) else { continue };
+        let ahead = spans
+            .spans
+            .iter()
+            .filter(|span| distance(span.start_ns) > 0 && spans.lanes[span.lane as usize].rank == rank);
+        let Some(span) = ahead.filter(|span| matches(span)).min_by_key(|span| distance(span.start_ns)) else {
+            continue;
+        };
         if best.as_ref().is_none_or(|best| distance(span.start_ns) < best.0) {
             let lane = spans.lanes[span.lane as usize].id.map(|id| id.to_string());
             let found = json!({"table": group.table.name(), "start_ns": span.start_ns.to_string(), "duration_ns": span.duration_ns, "lane": lane});

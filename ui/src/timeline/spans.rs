@@ -26,8 +26,16 @@ pub(crate) struct Layout {
     pub(super) most_rows: usize,
 }
 
-const ON_HOST: Layout = Layout { table: Table::Markers, name: "name", lane: Some("tid"), is_on_gpu: false, has_site: true, most_rows: 400_000 };
-const ON_GPU: Layout = Layout { table: Table::Kernels, lane: Some("stream"), is_on_gpu: true, most_rows: 1_000_000, ..ON_HOST };
+const ON_HOST: Layout = Layout {
+    table: Table::Markers,
+    name: "name",
+    lane: Some("tid"),
+    is_on_gpu: false,
+    has_site: true,
+    most_rows: 400_000,
+};
+const ON_GPU: Layout =
+    Layout { table: Table::Kernels, lane: Some("stream"), is_on_gpu: true, most_rows: 1_000_000, ..ON_HOST };
 
 pub(super) const LAYOUTS: &[Layout] = &[
     ON_GPU,
@@ -79,7 +87,8 @@ impl Layout {
 
     fn add(&self, rows: &Rows, to: &mut Builder) -> Result<()> {
         let optional = |name: Option<&str>| name.map(|name| rows.numbers(name)).transpose();
-        let (ranks, starts, durations) = (rows.numbers("rank")?, rows.numbers("start_ns")?, rows.numbers("duration_ns")?);
+        let (ranks, starts, durations) =
+            (rows.numbers("rank")?, rows.numbers("start_ns")?, rows.numbers("duration_ns")?);
         let (ids, devices) = (optional(self.lane)?, optional(self.is_on_gpu.then_some("device"))?);
         let sites = optional(self.has_site.then_some("call_site"))?;
         let names = rows.texts(self.name);
@@ -88,7 +97,8 @@ impl Layout {
         let mut last_lane = None;
         for row in 0..rows.len() {
             let value = |column: &Option<_>| column.as_ref().and_then(|column| at(column, row));
-            let lane = Lane { rank: ranks.value(row) as i32, device: value(&devices).map(|it| it as i32), id: value(&ids) };
+            let lane =
+                Lane { rank: ranks.value(row) as i32, device: value(&devices).map(|it| it as i32), id: value(&ids) };
             let (_, lane) = *match &last_lane {
                 Some(last @ (known, _)) if *known == lane => last,
                 _ => last_lane.insert((lane, place_of(lane, &mut to.lane_places, &mut to.spans.lanes))),
@@ -107,7 +117,11 @@ impl Layout {
 }
 
 /// The place of a value in a list, to which it is added if it is new.
-pub(super) fn place_of<T: Clone + Eq + std::hash::Hash>(value: T, places: &mut HashMap<T, u32>, all: &mut Vec<T>) -> u32 {
+pub(super) fn place_of<T: Clone + Eq + std::hash::Hash>(
+    value: T,
+    places: &mut HashMap<T, u32>,
+    all: &mut Vec<T>,
+) -> u32 {
     *places.entry(value).or_insert_with_key(|value| {
         all.push(value.clone());
         all.len() as u32 - 1
@@ -127,7 +141,8 @@ impl SpanCache {
         if let Some(spans) = self.0.lock().get(&group.key()) {
             return Ok(spans.clone());
         }
-        let columns = ["rank", "start_ns", "duration_ns", "device", "call_site", layout.name, layout.lane.unwrap_or("rank")];
+        let columns =
+            ["rank", "start_ns", "duration_ns", "device", "call_site", layout.name, layout.lane.unwrap_or("rank")];
         let room = Vec::with_capacity(group.rows.min(layout.most_rows));
         let spans = Spans { table: layout.table, spans: room, names: Vec::new(), lanes: Vec::new() };
         let builder = Builder { spans, name_places: HashMap::default(), lane_places: HashMap::default() };

@@ -39,9 +39,11 @@ impl Stretches {
     /// A rank's, cut to `times` and counted from their start. Those of one kind that lie within a column are joined.
     pub(super) fn in_view(&self, rank: i32, axis: &Axis, times: &Range<i64>) -> Vec<Stretch> {
         let mut all = Vec::<Stretch>::new();
-        let is_in_view = |it: &&Stretch| it.rank.is_none_or(|own| own == rank) && it.start < times.end && it.end > times.start;
+        let is_in_view =
+            |it: &&Stretch| it.rank.is_none_or(|own| own == rank) && it.start < times.end && it.end > times.start;
         for stretch in self.0.iter().filter(is_in_view) {
-            let [start, end] = [stretch.start.max(times.start), stretch.end.min(times.end)].map(|it| it.saturating_sub(times.start));
+            let [start, end] =
+                [stretch.start.max(times.start), stretch.end.min(times.end)].map(|it| it.saturating_sub(times.start));
             match all.iter_mut().rev().find(|it| it.kind == stretch.kind) {
                 Some(last) if (start.saturating_sub(last.end) as f64) < axis.bin_ns() => last.end = last.end.max(end),
                 _ => all.push(Stretch { start, end, ..stretch.clone() }),

@@ -3,7 +3,7 @@
 import * as format from "../format.js";
 import { job } from "../job.js";
 import { color, FONT, PARTS, prepare, shade, stripes } from "../theme.js";
-import { AXIS_HEIGHT, itemsOf, LABEL_WIDTH, ROW_HEIGHT } from "./layout.js";
+import { AXIS_HEIGHT, itemsOf, LABEL_WIDTH, NOUNS, ON_GPU, ROW_HEIGHT } from "./layout.js";
 
 /** @typedef {import("./layout.js").Track} Track */
 /** @typedef {import("./layout.js").Item} Item */
@@ -24,7 +24,6 @@ import { AXIS_HEIGHT, itemsOf, LABEL_WIDTH, ROW_HEIGHT } from "./layout.js";
 
 /** The boxes are light in both themes. */
 const BOX_INK = "#14181f";
-const NOUNS = { kernels: "kernels", copies: "copies", markers: "ranges", api_calls: "calls", host_samples: "samples", gaps: "gaps" };
 const CAUSES = ["checkpoint", "compile", "garbage_collection", "data_loading", "synchronize", "operator", "python"];
 const STRETCH_INKS = { loss: "alarm", hang: "copy", pause: "faint" };
 
@@ -38,13 +37,19 @@ function fillOf({ kind, name }) {
 
 /** @type {(item: Item, chosen: Chosen | null) => boolean} */
 export const isChosen = (item, chosen) =>
-  item.start === chosen?.start && item.table === chosen.table && item.track.rank === chosen.rank && item.lane === chosen.lane && item.duration === chosen.duration;
+  item.start === chosen?.start &&
+  item.table === chosen.table &&
+  item.track.rank === chosen.rank &&
+  item.lane === chosen.lane &&
+  item.duration === chosen.duration;
 
 class Painter {
   /** @param {HTMLCanvasElement} canvas @param {Scene} scene */
   constructor(canvas, scene) {
-    [this.context, this.scene] = [prepare(canvas), scene];
-    [this.width, this.height] = [canvas.clientWidth, canvas.clientHeight];
+    this.context = prepare(canvas);
+    this.scene = scene;
+    this.width = canvas.clientWidth;
+    this.height = canvas.clientHeight;
   }
 
   /** Far off the canvas, coordinates lose their precision. @param {number} time */
@@ -62,10 +67,15 @@ class Painter {
 
   /** @type {(ink: string, text: string, left: number, middle: number, room: number) => void} */
   text(ink, text, left, middle, room) {
-    if (room < 22) return;
+    if (room < 30) return;
     const width = this.context.measureText(text).width;
     this.context.fillStyle = ink;
-    this.context.fillText(width <= room ? text : `${text.slice(0, Math.max(0, (text.length * room) / width - 2))}…`, left, middle + 0.5, room);
+    this.context.fillText(
+      width <= room ? text : `${text.slice(0, Math.max(0, (text.length * room) / width - 2))}…`,
+      left,
+      middle + 0.5,
+      room,
+    );
   }
 
   /** @type {(picture: Picture, column: number) => [number, number]} Its left edge and its width, in whole pixels. */
@@ -97,7 +107,10 @@ class Painter {
 
   /** @type {(picture: Picture, steps: number[][], top: number, height: number) => void} */
   stepBars(picture, steps, top, height) {
-    const means = steps.map(([mean]) => mean).filter(Boolean).sort((a, b) => a - b);
+    const means = steps
+      .map(([mean]) => mean)
+      .filter(Boolean)
+      .sort((a, b) => a - b);
     const usual = means[means.length >> 1];
     const most = Math.min(Math.max(1.3 * usual, ...steps.map(([, longest]) => longest)), 3 * usual);
     for (const [at, [mean, longest]] of steps.entries()) {
@@ -119,33 +132,60 @@ class Painter {
     for (const item of items) {
       const [left, right] = [this.x(item.start), this.x(item.start + item.duration)];
       if (right < LABEL_WIDTH || left > this.width) continue;
-      const [y, width] = [top + (track.kind === "steps" ? 4 : 2.5 + item.row * ROW_HEIGHT), right - left > 4 ? right - left - 1 : Math.max(right - left, 1)];
-      this.context.globalAlpha = isSearching && !item.isMatch && track.kind === "lane" ? 0.22 : 1;
+      const [y, width] = [
+        top + (track.kind === "steps" ? 4 : 2.5 + item.row * ROW_HEIGHT),
+        right - left > 4 ? right - left - 1 : Math.max(right - left, 1),
+      ];
+      const density = item.count > 1 && !isSearching ? 0.35 + 0.0065 * item.filled : 1;
+      this.context.globalAlpha = isSearching && !item.isMatch && track.kind === "lane" ? 0.3 : density;
       this.box(fillOf(item), left, y, width, height);
-      const label = item.kind === "unsampled" ? `${item.name}, not sampled` : item.table === "steps" && width > 130 ? `${item.name} · ${format.time(item.duration)}` : item.name;
-      if (item.count === 1) this.text(BOX_INK, label, Math.max(left, LABEL_WIDTH) + 4, y + height / 2, right - Math.max(left, LABEL_WIDTH) - 8);
+      const label =
+        item.kind === "unsampled"
+          ? `${item.name}, not sampled`
+          : item.table === "steps" && width > 130
+            ? `${item.name} · ${format.time(item.duration)}`
+            : item.name;
+      if (item.count === 1)
+        this.text(
+          BOX_INK,
+          label,
+          Math.max(left, LABEL_WIDTH) + 4,
+          y + height / 2,
+          right - Math.max(left, LABEL_WIDTH) - 8,
+        );
       this.context.globalAlpha = 1;
-      if (isChosen(item, chosen)) Object.assign(this.context, { strokeStyle: color("ink"), lineWidth: 2 }).strokeRect(left - 1, y - 1, width + 2, height + 2);
+      if (isChosen(item, chosen))
+        Object.assign(this.context, { strokeStyle: color("ink"), lineWidth: 2 }).strokeRect(
+          left - 1,
+          y - 1,
+          width + 2,
+          height + 2,
+        );
     }
     return items.length;
   }
 
   /** @type {(picture: Picture, rank: Rank, track: Track, top: number) => void} */
   lane(picture, rank, track, top) {
-    const lane = track.lanes?.find((it) => it.table === "kernels") ?? track.lanes?.[0];
+    const lane = track.lane;
     if (!lane) return;
-    const gpu = lane.table === "kernels" || lane.table === "copies" ? rank.gpus.find((it) => it.device === lane.device) : null;
+    const gpu = ON_GPU.includes(lane.table) ? rank.gpus.find((it) => it.device === lane.device) : null;
     if (gpu) {
       const [born, died] = gpu.life.map((time) => this.x(picture.from + time));
       for (const [at, [, , , traced]] of gpu.shares.entries()) {
         const [left, width] = this.column(picture, at);
-        if (traced === 0 && left >= born && left < died) this.box(stripes(this.context, "rule"), left, top, width, track.height);
+        if (traced === 0 && left >= born && left < died)
+          this.box(stripes(this.context, "rule"), left, top, width, track.height);
       }
     }
     const note = (/** @type {string} */ text) => this.text(color("faint"), text, LABEL_WIDTH + 8, top + 12, this.width);
-    if (picture.left_out.includes(lane.table)) return note(`Zoom in to see the ${NOUNS[/** @type {keyof typeof NOUNS} */ (lane.table)]}`);
-    const hasWork = rank.lanes.some((it) => it.table === "kernels") || !gpu?.shares.some(([compute]) => compute > 0);
-    if (this.boxes(track, top) === 0 && !hasWork && picture.to - picture.from > 1e9) note("The GPU worked here, but its kernels were not stored");
+    if (picture.left_out.includes(lane.table)) return note(`Zoom in to see the ${NOUNS[lane.table].toLowerCase()}`);
+    const hasWork =
+      lane.table !== "kernels" ||
+      rank.lanes.some((it) => it.table === "kernels") ||
+      !gpu?.shares.some(([compute]) => compute > 0);
+    if (this.boxes(track, top) === 0 && !hasWork && picture.to - picture.from > 1e9)
+      note("The GPU worked here, but its kernels were not stored");
   }
 
   /** @type {(picture: Picture, rank: Rank, track: Track, top: number) => void} */
@@ -155,8 +195,16 @@ class Painter {
       const ink = STRETCH_INKS[/** @type {keyof typeof STRETCH_INKS} */ (kind)];
       const isHead = track.kind === "steps" || track.kind === "closed";
       if (track.kind === "lane" && kind !== "pause") continue;
-      if (track.kind !== "steps" && kind === "pause" && track.kind !== "lane") this.box(color("surface"), left, top, right - left, track.height);
-      if (track.kind !== "steps") this.box(stripes(this.context, track.kind === "lane" ? "rule" : ink), left, top, Math.max(right - left, 2), track.height);
+      if (track.kind !== "steps" && kind === "pause" && track.kind !== "lane")
+        this.box(color("surface"), left, top, right - left, track.height);
+      if (track.kind !== "steps")
+        this.box(
+          stripes(this.context, track.kind === "lane" ? "rule" : ink),
+          left,
+          top,
+          Math.max(right - left, 2),
+          track.height,
+        );
       if (isHead) this.box(color(ink), left, top, Math.max(right - left, 2), 3);
       const [from, width] = [Math.max(left, LABEL_WIDTH) + 4, this.context.measureText(text).width];
       if (track.kind === "gpu" && right - from > width + 12) {
@@ -173,8 +221,11 @@ class Painter {
     if (!picture || !rank) return;
     if (track.kind === "lane") this.lane(picture, rank, track, top);
     if (track.kind === "steps") this.boxes(track, top);
-    if (track.kind === "steps" || (track.kind === "closed" && rank.gpus.length === 0)) this.stepBars(picture, rank.steps, top + 3, track.height - 5);
-    const gpus = rank.gpus.filter((gpu) => track.kind === "closed" || (track.kind === "gpu" && gpu.device === track.device));
+    if (track.kind === "steps" || (track.kind === "closed" && rank.gpus.length === 0))
+      this.stepBars(picture, rank.steps, top + 3, track.height - 5);
+    const gpus = rank.gpus.filter(
+      (gpu) => track.kind === "closed" || (track.kind === "gpu" && gpu.device === track.device),
+    );
     const height = (track.height - 5) / gpus.length;
     for (const [at, gpu] of gpus.entries()) this.shares(picture, gpu, top + 3 + at * height, height);
     this.stretches(picture, rank, track, top);
@@ -187,17 +238,21 @@ class Painter {
     if (isHead) this.box(color("rule"), 0, top, this.width, 1);
     if (track === this.scene.focus) this.box(color("selection"), 0, top + 1, LABEL_WIDTH, track.height - 1);
     this.context.font = track.kind === "steps" ? `600 ${FONT}` : FONT;
-    const isStream = track.lanes?.some((lane) => lane.table === "kernels" || lane.table === "copies");
-    const left = isHead ? 24 : isStream ? 36 : 24;
+    const isStream = ON_GPU.includes(track.lane?.table ?? "");
+    const left = isStream ? 36 : 24;
     this.text(color(track.kind === "lane" ? "faint" : "ink"), track.label, left, middle, LABEL_WIDTH - left - 6);
     this.context.font = FONT;
-    if (isHead) this.context.fill(new Path2D(track.kind === "closed" ? `M11 ${middle - 4}l5 4-5 4z` : `M9 ${middle - 2}h8l-4 5z`));
+    if (isHead)
+      this.context.fill(
+        new Path2D(track.kind === "closed" ? `M11 ${middle - 4}l5 4-5 4z` : `M9 ${middle - 2}h8l-4 5z`),
+      );
   }
 
   /** The whole run as a bar, with the view in it, and below that the times. */
   axis() {
     const [{ from, to }, width] = [this.scene.view, this.width - LABEL_WIDTH];
-    const inRun = (/** @type {number} */ time) => LABEL_WIDTH + width * Math.min(1, Math.max(0, (time - job.first) / (job.last - job.first)));
+    const inRun = (/** @type {number} */ time) =>
+      LABEL_WIDTH + width * Math.min(1, Math.max(0, (time - job.first) / (job.last - job.first)));
     this.box(color("surface"), 0, 0, this.width, AXIS_HEIGHT);
     this.box(color("idle"), LABEL_WIDTH, 4, width, 6);
     this.box(color("accent"), Math.min(inRun(from), this.width - 3), 3, Math.max(3, inRun(to) - inRun(from)), 8);

@@ -33,32 +33,41 @@ const TAP_MS = 70;
 function describeColumn({ picture }, track, time) {
   const rank = picture?.ranks.get(track.rank);
   if (!picture || !rank || track.kind === "lane") return [];
-  const [offset, lines] = [time - picture.from, []];
+  const offset = time - picture.from;
   const column = Math.floor((offset * picture.columns) / (picture.to - picture.from));
-  lines.push(...rank.stretches.filter(({ start, end }) => start <= offset && offset <= end).map((it) => it.text));
+  const lines = rank.stretches.filter(({ start, end }) => start <= offset && offset <= end).map((it) => it.text);
   const [mean, longest] = rank.steps[column] ?? [0, 0];
-  if (mean > 0 && track.kind !== "gpu") lines.push(`Steps: mean ${format.time(1e3 * mean)}, longest ${format.time(1e3 * longest)}`);
+  if (mean > 0 && track.kind !== "gpu")
+    lines.push(`Steps: mean ${format.time(1e3 * mean)}, longest ${format.time(1e3 * longest)}`);
   const gpu = rank.gpus.find((it) => track.kind === "closed" || (track.kind === "gpu" && it.device === track.device));
   if (!gpu?.shares[column] || offset < gpu.life[0] || offset > gpu.life[1]) return lines;
   const [compute, communication, copies, traced] = gpu.shares[column];
   if (traced === 0) return [...lines, "Not traced"];
   const parts = [compute, communication, copies, Math.max(0, 100 - compute - communication - copies)];
-  return [...lines, ...parts.map((share, part) => share > 0 && `${PARTS[part][1]} ${share}%`), traced < 90 && `${traced}% of the time was traced`];
+  return [
+    ...lines,
+    ...parts.map((share, part) => share > 0 && `${PARTS[part][1]} ${share}%`),
+    traced < 90 && `${traced}% of the time was traced`,
+  ];
 }
 
 /** @param {Item} item */
 export function describeItem({ name, count, duration }) {
-  return count === 1 ? [name, format.time(duration)] : [`${format.count(count)} in ${format.time(duration)}. Click to zoom in`, `The longest: ${name}`];
+  return count === 1
+    ? [name, format.time(duration)]
+    : [`${format.count(count)} in ${format.time(duration)}. Click to zoom in`, `The longest: ${name}`];
 }
 
 /** @type {(controls: Controls) => { pointerShare: () => number }} */
 function listenToPointer({ canvas, scroller, scene, moved, choose, select, toggle }) {
   const { view, layout } = scene;
   const width = () => canvas.clientWidth - LABEL_WIDTH;
-  const shareOf = (/** @type {MouseEvent} */ event) => Math.min(1, Math.max(0, (event.offsetX - LABEL_WIDTH) / width()));
+  const shareOf = (/** @type {MouseEvent} */ event) =>
+    Math.min(1, Math.max(0, (event.offsetX - LABEL_WIDTH) / width()));
   const timeOf = (/** @type {MouseEvent} */ event) => view.from + shareOf(event) * (view.to - view.from);
   const yOf = (/** @type {MouseEvent} */ event) => event.offsetY - AXIS_HEIGHT + scene.scroll;
-  const trackOf = (/** @type {MouseEvent} */ event) => (event.offsetY < AXIS_HEIGHT ? undefined : layout.between(yOf(event), yOf(event) + 0.01)[0]);
+  const trackOf = (/** @type {MouseEvent} */ event) =>
+    event.offsetY < AXIS_HEIGHT ? undefined : layout.between(yOf(event), yOf(event) + 0.01)[0];
   /** @type {{ kind: string, x: number, y: number, time: number, rank?: number, hasMoved: boolean } | null} */
   let drag = null;
   let pointerShare = 0.5;
@@ -80,7 +89,8 @@ function listenToPointer({ canvas, scroller, scene, moved, choose, select, toggl
       const [middle, length] = [job.first + shareOf(event) * (job.last - job.first), view.target.to - view.target.from];
       view.moveTo(middle - length / 2, middle + length / 2, true);
     } else if (drag.kind === "select") {
-      const ranks = drag.rank == null ? [job.ranks[0], job.ranks.at(-1) ?? 0] : [drag.rank, trackOf(event)?.rank ?? drag.rank];
+      const ranks =
+        drag.rank == null ? [job.ranks[0], job.ranks.at(-1) ?? 0] : [drag.rank, trackOf(event)?.rank ?? drag.rank];
       const [from, to] = [Math.min(drag.time, timeOf(event)), Math.max(drag.time, timeOf(event))];
       scene.selection = { from, to, firstRank: Math.min(...ranks), lastRank: Math.max(...ranks) };
     } else {
@@ -93,8 +103,16 @@ function listenToPointer({ canvas, scroller, scene, moved, choose, select, toggl
 
   canvas.addEventListener("pointerdown", (event) => {
     if (event.button !== 0) return;
-    const kind = event.offsetY < RUN_BAR_HEIGHT ? "run" : event.shiftKey || event.offsetY < AXIS_HEIGHT ? "select" : "pan";
-    drag = { kind, x: event.clientX, y: event.clientY, time: timeOf(event), rank: trackOf(event)?.rank, hasMoved: kind === "run" };
+    const kind =
+      event.offsetY < RUN_BAR_HEIGHT ? "run" : event.shiftKey || event.offsetY < AXIS_HEIGHT ? "select" : "pan";
+    drag = {
+      kind,
+      x: event.clientX,
+      y: event.clientY,
+      time: timeOf(event),
+      rank: trackOf(event)?.rank,
+      hasMoved: kind === "run",
+    };
     canvas.setPointerCapture(event.pointerId);
     if (kind === "run") dragTo(event);
   });
@@ -106,16 +124,22 @@ function listenToPointer({ canvas, scroller, scene, moved, choose, select, toggl
       return drag.hasMoved && dragTo(event);
     }
     const [item, track, isOnLabel] = [itemOf(event), trackOf(event), event.offsetX < LABEL_WIDTH];
-    canvas.style.cursor = item || (isOnLabel && track) ? "pointer" : event.offsetY < AXIS_HEIGHT ? "col-resize" : "grab";
-    showTip(event, ...(item ? describeItem(item) : track && !isOnLabel ? describeColumn(scene, track, timeOf(event)) : []));
+    canvas.style.cursor =
+      item || (isOnLabel && track) ? "pointer" : event.offsetY < AXIS_HEIGHT ? "col-resize" : "grab";
+    showTip(
+      event,
+      ...(item ? describeItem(item) : track && !isOnLabel ? describeColumn(scene, track, timeOf(event)) : []),
+    );
   });
   canvas.addEventListener("pointerup", (event) => {
     const [ended, track, { selection }] = [drag, trackOf(event), scene];
     drag = null;
-    if (ended?.hasMoved) return ended.kind === "select" && selection && selection.to - selection.from >= 1 && select(selection);
+    if (ended?.hasMoved)
+      return ended.kind === "select" && selection && selection.to - selection.from >= 1 && select(selection);
     if (!ended || !track) return;
     const item = itemOf(event);
-    if (!item && (track.kind === "closed" || (track.kind === "steps" && event.offsetX < LABEL_WIDTH))) toggle(track.rank);
+    if (!item && (track.kind === "closed" || (track.kind === "steps" && event.offsetX < LABEL_WIDTH)))
+      toggle(track.rank);
     else choose(item ?? null);
   });
   canvas.addEventListener("pointercancel", () => {
@@ -152,9 +176,11 @@ function onArrow({ scene, scroller, canvas, moved, choose, toggle }, key) {
   }
   const items = itemsOf(scene.picture, focus);
   const at = items.findIndex((item) => isChosen(item, scene.chosen));
-  const item = at < 0 ? items.find((it) => it.start + it.duration >= view.from) : items[at + (key === "ArrowLeft" ? -1 : 1)];
+  const item =
+    at < 0 ? items.find((it) => it.start + it.duration >= view.from) : items[at + (key === "ArrowLeft" ? -1 : 1)];
   if (!item) return;
-  const beyond = Math.min(0, item.start + item.duration / 2 - view.from) + Math.max(0, item.start + item.duration / 2 - view.to);
+  const beyond =
+    Math.min(0, item.start + item.duration / 2 - view.from) + Math.max(0, item.start + item.duration / 2 - view.to);
   if (beyond !== 0) view.pan(beyond / (view.to - view.from) + Math.sign(beyond) * 0.3);
   choose(item);
 }

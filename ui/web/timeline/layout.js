@@ -12,16 +12,31 @@ import { job } from "../job.js";
  * @property {number} top
  * @property {number} height
  * @property {number | null} [device]
- * @property {KnownLane[]} [lanes] Kernels and copies share a stream's track.
+ * @property {KnownLane} [lane]
  */
 
-export const LABEL_WIDTH = 168;
+export const LABEL_WIDTH = 184;
 export const AXIS_HEIGHT = 38;
 export const ROW_HEIGHT = 19;
 export const MOST_OPEN = 16;
 
-const ON_GPU = ["kernels", "copies"];
-const ON_HOST = { gaps: "Longest gaps", markers: "Ranges", host_samples: "Host", api_calls: "Calls" };
+export const ON_GPU = ["kernels", "copies"];
+const ON_HOST = ["gaps", "markers", "host_samples", "api_calls"];
+/** @type {Record<string, string>} */
+export const NOUNS = {
+  kernels: "Kernels",
+  copies: "Copies",
+  gaps: "Longest gaps",
+  markers: "Ranges",
+  host_samples: "Host samples",
+  api_calls: "Calls",
+};
+
+/** @param {KnownLane} lane */
+function labelOf({ table, id }) {
+  const noun = table === "host_samples" ? "Host" : NOUNS[table];
+  return id == null ? noun : `${noun}, ${ON_GPU.includes(table) ? "stream" : "thread"} ${id}`;
+}
 
 export const laneKey = (/** @type {Omit<KnownLane, "rows">} */ it) => `${it.table} ${it.device} ${it.id}`;
 
@@ -38,7 +53,8 @@ export class Layout {
   learn(picture) {
     for (const { rank, gpus, lanes } of picture.ranks.values()) {
       const known = this.#known.get(rank) ?? { gpus: new Set(), lanes: new Map() };
-      for (const { device } of [...gpus, ...lanes.filter((lane) => ON_GPU.includes(lane.table))]) known.gpus.add(device);
+      for (const { device } of [...gpus, ...lanes.filter((lane) => ON_GPU.includes(lane.table))])
+        known.gpus.add(device);
       for (const { boxes, ...lane } of lanes) {
         const rows = boxes.reduce((most, box) => Math.max(most, box[4] + 1), known.lanes.get(laneKey(lane))?.rows ?? 1);
         known.lanes.set(laneKey(lane), { ...lane, rows });
@@ -53,20 +69,17 @@ export class Layout {
     if (!this.open.includes(rank)) return [{ kind: "closed", label: `Rank ${rank}`, height: 24 }];
     const known = this.#known.get(rank);
     const lanes = [...(known?.lanes.values() ?? [])].sort((a, b) => Number(a.id) - Number(b.id));
-    /** @type {(label: string, lanes: KnownLane[]) => Omit<Track, "rank" | "top">} */
-    const track = (label, lanes) => ({ kind: "lane", label, lanes, height: 4 + ROW_HEIGHT * Math.max(...lanes.map((it) => it.rows)) });
-    const gpus = [...(known?.gpus ?? [])].sort((a, b) => Number(a) - Number(b)).flatMap((device) => {
-      const work = lanes.filter((lane) => ON_GPU.includes(lane.table) && lane.device === device);
-      const stream = (/** @type {string | null} */ id) => track(id == null ? "Kernels" : `Stream ${id}`, work.filter((lane) => lane.id === id));
-      const streams = [...new Set(work.map((lane) => lane.id))].map(stream);
-      const unseen = track("Kernels", [{ table: "kernels", device, id: null, rows: 1 }]);
+    /** @type {(lane: KnownLane) => Omit<Track, "rank" | "top">} */
+    const track = (lane) => ({ kind: "lane", label: labelOf(lane), lane, height: 4 + ROW_HEIGHT * lane.rows });
+    const devices = [...(known?.gpus ?? [])].sort((a, b) => Number(a) - Number(b));
+    const gpus = devices.flatMap((device) => {
+      const [kernels, copies] = ON_GPU.map((table) => lanes.filter((it) => it.table === table && it.device === device));
+      const unseen = { table: "kernels", device, id: null, rows: 1 };
       /** @type {Omit<Track, "rank" | "top">} */
       const gpu = { kind: "gpu", label: device == null ? "GPU" : `GPU ${device}`, device, height: 38 };
-      return [gpu, ...(streams.length > 0 ? streams : [unseen])];
+      return [gpu, ...[...(kernels.length > 0 ? kernels : [unseen]), ...copies].map(track)];
     });
-    const host = Object.entries(ON_HOST).flatMap(([table, name]) =>
-      lanes.filter((lane) => lane.table === table).map((lane) => track(lane.id == null ? name : `${name}, thread ${lane.id}`, [lane])),
-    );
+    const host = ON_HOST.flatMap((table) => lanes.filter((lane) => lane.table === table).map(track));
     return [{ kind: "steps", label: `Rank ${rank}`, height: 32 }, ...gpus, ...host];
   }
 
@@ -86,7 +99,20 @@ export class Layout {
   }
 }
 
-/** @typedef {{ track: Track, table: string, lane: string | null, start: number, duration: number, count: number, row: number, name: string, kind: string, isMatch: boolean }} Item */
+/**
+ * @typedef {object} Item A box: one span, or `count` of them under the name of the longest.
+ * @property {Track} track
+ * @property {string} table
+ * @property {string | null} lane
+ * @property {number} start
+ * @property {number} duration
+ * @property {number} count
+ * @property {number} filled The percent of it that its spans take.
+ * @property {number} row
+ * @property {string} name
+ * @property {string} kind
+ * @property {boolean} isMatch
+ */
 
 /**
  * The boxes of a track, in the order of time. Wide steps are boxes too.
@@ -96,18 +122,37 @@ export function itemsOf(picture, track) {
   const rank = picture?.ranks.get(track.rank);
   if (!picture || !rank) return [];
   if (track.kind === "steps") {
-    const plain = { track, table: "steps", lane: null, count: 1, row: 0, isMatch: false };
+    const plain = { track, table: "steps", lane: null, count: 1, row: 0, isMatch: false, filled: 100 };
     const steps = rank.wide_steps.map(([start, duration, step, isUntraced]) => {
-      return { ...plain, start: picture.from + start, duration, name: `step ${step}`, kind: isUntraced ? "unsampled" : "steps" };
+      return {
+        ...plain,
+        start: picture.from + start,
+        duration,
+        name: `step ${step}`,
+        kind: isUntraced ? "unsampled" : "steps",
+      };
     });
     return steps.sort((a, b) => a.start - b.start);
   }
-  const keys = track.lanes?.map(laneKey) ?? [];
-  const items = rank.lanes.filter((lane) => keys.includes(laneKey(lane))).flatMap(({ table, id, boxes }) =>
-    boxes.map(([start, duration, name, count, row, isMatch]) => {
-      const { text, kind } = picture.names[name];
-      return { track, table, lane: id, start: picture.from + start, duration, count, row, name: text, kind, isMatch: isMatch > 0 };
-    }),
-  );
+  const items = rank.lanes
+    .filter((lane) => track.lane && laneKey(lane) === laneKey(track.lane))
+    .flatMap(({ table, id, boxes }) =>
+      boxes.map(([start, duration, name, count, row, isMatch, filled]) => {
+        const { text, kind } = picture.names[name];
+        return {
+          track,
+          table,
+          lane: id,
+          start: picture.from + start,
+          duration,
+          count,
+          row,
+          name: text,
+          kind,
+          isMatch: isMatch > 0,
+          filled,
+        };
+      }),
+    );
   return items.sort((a, b) => a.start - b.start);
 }

@@ -6,7 +6,6 @@ import { button, empty, facts, failed, fill, h, Pane } from "../dom.js";
 import * as format from "../format.js";
 import { absolute, job, relative, selection, selectionInUrl } from "../job.js";
 import { changed, go, record, route } from "../route.js";
-import { PARTS } from "../theme.js";
 import { detailsOf, itemInUrl } from "./details.js";
 import { draw } from "./draw.js";
 import { listen } from "./input.js";
@@ -31,6 +30,16 @@ const HELP = [
   ["Search", "/, and then Enter or Shift+Enter"],
 ];
 
+/** @type {[string, string][]} */
+const LEGEND = [
+  ["Compute", "compute"],
+  ["Communication", "communication"],
+  ["Copy", "copy"],
+  ["Idle", "idle"],
+  ["Not traced", "untraced"],
+  ["Lost", "lost"],
+];
+
 /** @returns {Chosen | null} */
 function chosenInUrl() {
   const [table, rank, start, duration, lane] = (route().get("item") ?? "").split(",");
@@ -40,7 +49,16 @@ function chosenInUrl() {
 
 class Timeline {
   /** @type {import("./draw.js").Scene} */
-  scene = { view: new View(), layout: new Layout(), picture: null, scroll: 0, isSearching: false, chosen: null, selection: null, focus: undefined };
+  scene = {
+    view: new View(),
+    layout: new Layout(),
+    picture: null,
+    scroll: 0,
+    isSearching: false,
+    chosen: null,
+    selection: null,
+    focus: undefined,
+  };
   canvas = h("canvas", { tabindex: 0, role: "application", "aria-label": "Timeline. The button Keys lists its keys." });
   spacer = h("div");
   scroller = h("div", { class: "tracks", scroll: () => this.moved() }, this.canvas, this.spacer);
@@ -56,9 +74,19 @@ class Timeline {
 
   /** @param {AbortSignal} closed */
   constructor(closed) {
-    [this.closed, this.details] = [closed, new Pane(closed)];
-    const close = h("button", { type: "button", class: "close", "aria-label": "Close", click: () => this.choose(null) }, "×");
-    this.panel = h("aside", { class: "panel", "aria-label": "Details", "aria-live": "polite", hidden: true }, close, this.details.element);
+    this.closed = closed;
+    this.details = new Pane(closed);
+    const close = h(
+      "button",
+      { type: "button", class: "close", "aria-label": "Close", click: () => this.choose(null) },
+      "×",
+    );
+    this.panel = h(
+      "aside",
+      { class: "panel", "aria-label": "Details", "aria-live": "polite", hidden: true },
+      close,
+      this.details.element,
+    );
     const shortcuts = {
       "/": () => this.search.focus(),
       0: () => this.show(job.first, job.last - job.first, 0.01),
@@ -67,7 +95,12 @@ class Timeline {
       Escape: () => this.choose(null),
     };
     const { canvas, scroller, scene } = this;
-    const actions = { moved: this.moved.bind(this), choose: this.choose.bind(this), select: this.select.bind(this), toggle: this.toggle.bind(this) };
+    const actions = {
+      moved: this.moved.bind(this),
+      choose: this.choose.bind(this),
+      select: this.select.bind(this),
+      toggle: this.toggle.bind(this),
+    };
     this.moveByKeys = listen({ canvas, scroller, scene, shortcuts, ...actions }, closed);
     const sizes = new ResizeObserver(() => this.resize());
     sizes.observe(scroller);
@@ -95,14 +128,26 @@ class Timeline {
     return h(
       "div",
       { class: "toolbar" },
-      h("span", { class: "group" }, this.search, button("Previous", () => this.find(true), "Shift+Enter"), button("Next", () => this.find(false), "Enter")),
-      h("span", { class: "group" }, button("Zoom in", zoom(0.4), "W"), button("Zoom out", zoom(2.5), "S"), button("Whole run", shortcuts[0], "0")),
+      h(
+        "span",
+        { class: "group" },
+        this.search,
+        button("Previous", () => this.find(true), "Shift+Enter"),
+        button("Next", () => this.find(false), "Enter"),
+      ),
+      h(
+        "span",
+        { class: "group" },
+        button("Zoom in", zoom(0.4), "W"),
+        button("Zoom out", zoom(2.5), "S"),
+        button("Whole run", shortcuts[0], "0"),
+      ),
       button("Select the view", shortcuts.v, "V"),
       job.ranks.length > 1 && rank,
       h("button", { type: "button", popovertarget: "keys" }, "Keys"),
       keys,
       this.notice,
-      legend([...PARTS.map((/** @returns {[string, string]} */ [, name, ink]) => [name.replace(/^Exposed c/, "C"), ink]), ["Not traced", "untraced"], ["Lost", "lost"]]),
+      legend(LEGEND),
     );
   }
 
@@ -142,9 +187,15 @@ class Timeline {
     const isMoving = scene.view.glide(elapsed) || isHeld;
     [this.frame, this.lastFrame] = [0, isMoving ? now : 0];
     [scene.scroll, scene.isSearching] = [this.scroller.scrollTop, this.search.value.trim() !== ""];
-    const ranks = [...new Set(scene.layout.between(scene.scroll - 50, scene.scroll + canvas.clientHeight + 50).map((it) => it.rank))].slice(0, MOST_RANKS);
+    const ranks = [
+      ...new Set(scene.layout.between(scene.scroll - 50, scene.scroll + canvas.clientHeight + 50).map((it) => it.rank)),
+    ].slice(0, MOST_RANKS);
     const open = ranks.filter((rank) => scene.layout.open.includes(rank)).join();
-    this.pictures.want(scene.view.target, canvas.clientWidth - LABEL_WIDTH, { ranks: ranks.join(), open, search: this.search.value });
+    this.pictures.want(scene.view.target, canvas.clientWidth - LABEL_WIDTH, {
+      ranks: ranks.join(),
+      open,
+      search: this.search.value,
+    });
     draw(canvas, scene);
     this.scroller.ariaBusy = String(isMoving || this.pictures.isBusy);
     if (isHeld) this.moved();
@@ -154,8 +205,19 @@ class Timeline {
   /** @returns {Values} */
   viewValues() {
     const { view, layout } = this.scene;
-    const top = this.scroller.scrollTop > 0 ? layout.between(this.scroller.scrollTop + 1, this.scroller.scrollTop + 2)[0]?.rank : null;
-    return { from: absolute(view.target.from), to: absolute(view.target.to), open: layout.open.join() || "none", top, search: this.search.value, rank: null, find: null };
+    const top =
+      this.scroller.scrollTop > 0
+        ? layout.between(this.scroller.scrollTop + 1, this.scroller.scrollTop + 2)[0]?.rank
+        : null;
+    return {
+      from: absolute(view.target.from),
+      to: absolute(view.target.to),
+      open: layout.open.join() || "none",
+      top,
+      search: this.search.value,
+      rank: null,
+      find: null,
+    };
   }
 
   moved() {
@@ -222,7 +284,14 @@ class Timeline {
       const whole = job.last - job.first;
       const next = await ask(isInView ? chosen.start : view.target[backwards ? "to" : "from"]);
       const found = next ?? (await ask(backwards ? job.last + whole : job.first - whole));
-      fill(this.notice, !found ? `No match on rank ${rank}` : found.reached_ns ? "No match up to here. Next goes on" : !next && "Went round to the other end");
+      fill(
+        this.notice,
+        !found
+          ? `No match on rank ${rank}`
+          : found.reached_ns
+            ? "No match up to here. Next goes on"
+            : !next && "Went round to the other end",
+      );
       if (found?.reached_ns) this.show(relative(found.reached_ns), length, 0);
       if (!found?.table) return;
       const [start, duration] = [relative(found.start_ns), found.duration_ns];
@@ -240,7 +309,8 @@ class Timeline {
     const key = String([values.get("item"), values.get("selection")]);
     if (key === this.shownInPanel) return;
     [this.shownInPanel, this.panel.hidden] = [key, !chosen && !selection];
-    if (selection) this.details.load((signal) => totalsOf(selection, values.get("step"), signal), "Adding up the selection…");
+    if (selection)
+      this.details.load((signal) => totalsOf(selection, values.get("step"), signal), "Adding up the selection…");
     else if (chosen) this.details.load((signal) => detailsOf(chosen, signal));
     else this.details.show(null);
   }
@@ -257,7 +327,8 @@ class Timeline {
       scene.layout.open = asked.filter((rank) => job.ranks.includes(rank)).slice(-MOST_OPEN);
       scene.layout.arrange();
     });
-    const topOf = (/** @type {string | null} */ rank) => scene.layout.tracks.find((track) => String(track.rank) === rank)?.top;
+    const topOf = (/** @type {string | null} */ rank) =>
+      scene.layout.tracks.find((track) => String(track.rank) === rank)?.top;
     const [wanted, top] = [topOf(values.get("rank")), values.get("top")];
     if (wanted != null) scroller.scrollTop = wanted - 48;
     else if (values.has("rank")) fill(this.notice, `There is no ${format.ranks(asked[0], asked[0])}`);

@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { absolute, job } from "../job.js";
 
 /** @typedef {{ from: number, to: number }} Times */
-/** @typedef {[start: number, duration: number, name: number, count: number, row: number, isMatch: number]} Box */
+/** @typedef {[start: number, duration: number, name: number, count: number, row: number, isMatch: number, filled: number]} Box */
 /** @typedef {{ table: string, device: number | null, id: string | null, boxes: Box[] }} Lane */
 /** @typedef {{ device: number | null, life: [number, number], shares: number[][] }} Gpu */
 /** @typedef {{ start: number, end: number, kind: string, text: string }} Stretch */
@@ -100,7 +100,11 @@ export class Pictures {
       const request = { key, began: performance.now(), controller: new AbortController() };
       [this.#request, this.#isStale] = [request, false];
       try {
-        const reply = await get("timeline", { from: absolute(from), to: absolute(to), columns, ...values }, request.controller.signal);
+        const reply = await get(
+          "timeline",
+          { from: absolute(from), to: absolute(to), columns, ...values },
+          request.controller.signal,
+        );
         const ranks = new Map(reply.ranks.map((/** @type {Rank} */ it) => [it.rank, it]));
         [this.latest, this.error] = [{ ...reply, from, to, columns, ranks }, null];
       } catch (error) {
@@ -112,7 +116,11 @@ export class Pictures {
     };
     const request = this.#request;
     if (!request) this.#ask();
-    else setTimeout(() => this.#wanted === request.key || request.controller.abort(), request.began + PATIENCE_MS - performance.now());
+    else
+      setTimeout(
+        () => this.#wanted === request.key || request.controller.abort(),
+        request.began + PATIENCE_MS - performance.now(),
+      );
   }
 
   /** Asks for the same again. */

@@ -11,7 +11,7 @@ use gputap_ring::record::{CallSite, Phase};
 use super::Origin;
 use super::learning::Unknown;
 use super::memory::mix;
-use super::operators::Observation;
+use super::operators::{self, Observation};
 use super::stacks::Stacks;
 use crate::emitter::Emitter;
 use crate::name::{Name, intern};
@@ -149,7 +149,8 @@ impl Sites {
         };
         match launch.observation {
             Some(observation) => site = self.learn(known, launch, observation, stacks, emitter),
-            None if unknown.is_some() => known.misses = (known.misses + 1).min(16),
+            // One instruction may launch many times before its operator is seen to begin, which is no miss.
+            None if unknown.is_some() && operators::window().is_none() => known.misses = (known.misses + 1).min(16),
             None => {}
         }
         if site.is_none() && known.site == 0 {

@@ -182,7 +182,7 @@ impl Delivery {
         self.dispatches += 1;
         let blocks = [kernel.grid_x, kernel.grid_y, kernel.grid_z];
         let block = [kernel.block_x, kernel.block_y, kernel.block_z];
-        let record = record::Kernel {
+        let mut record = record::Kernel {
             name: name.id,
             start: self.clock.unix_ns(kernel.start),
             end: self.clock.unix_ns(kernel.end),
@@ -202,7 +202,10 @@ impl Delivery {
             queue: kernel.channel,
             graph: kernel.graph,
         };
-        self.load.add(record.start, record.end, kernel.graph != 0);
+        if !self.load.add(record.start, record.end, kernel.graph != 0) {
+            // An end before the start gives a row with no duration. One of 0 would say that the kernel still runs.
+            record.end = 1;
+        }
         self.emitter.emit(&record, &[name]);
     }
 

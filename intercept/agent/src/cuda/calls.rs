@@ -14,6 +14,7 @@ use super::{graphs, kernel_switch, rest};
 use crate::call_sites::Work;
 use crate::collectives::OPEN_CAPTURES;
 use crate::guard::guard;
+use crate::name::Name;
 use crate::open_calls::OpenCall;
 use crate::thread::{self, Thread};
 
@@ -25,7 +26,7 @@ pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, da
     guard(|| unsafe {
         if domain == RESOURCE {
             if graphs::CALLBACKS.contains(&id) {
-                rest::forbid_finalizing();
+                rest::has_graphs();
                 if let Some(graph) = (*data.cast::<GraphResource>()).graph.as_ref() {
                     tracer.graph_nodes.on_node(tracer.cupti, id, graph);
                 }
@@ -76,8 +77,13 @@ unsafe fn enter(thread: &mut Thread, tracer: &Tracer, domain: u32, id: u32, data
     let (function, correlation) = (function_key(domain, id), widen_correlation(data.correlation));
     let may_block = may_block && thread.session.records_host();
     let is_outermost = thread.calls.entries().iter().all(|outer| outer.correlation != correlation);
-    // CUPTI names the same string in every launch of a kernel.
-    let identity = if launches_kernel { data.symbol as u64 } else { function };
+    let identity = match &thread.session.sampling {
+        _ if !launches_kernel => function,
+        // CUPTI names the same string in every launch of a kernel, until it is finalized.
+        None => data.symbol as u64,
+        // SAFETY: it is null, or a C string that lives as long as the callback.
+        Some(_) => unsafe { Name::from_c(data.symbol) }.id,
+    };
     let has_site = (role == Role::Launch || may_block) && is_outermost;
     let work = has_site.then_some(Work { identity, is_kernel: launches_kernel });
     let call_site = work.map_or(0, |work| thread.call_site(work));

@@ -19,10 +19,12 @@ use crate::sampling::{Rest, Switch};
 use crate::session::Session;
 
 /// With a GPU that is busier, the host has the time for an idle CUPTI.
-const BUSY_SHARE: f64 = 0.9;
+const BUSY_SHARE: f64 = 0.75;
+/// The rest of a longer gap is not the launches' doing.
+const LAUNCH_GAP_NS: u64 = 50_000;
 /// What an idle CUPTI adds to a launch on the host, and to a node of a replayed graph on the GPU.
 const IDLE_NS_FOR_A_LAUNCH: f64 = 1000.0;
-const IDLE_NS_FOR_A_NODE: f64 = 200.0;
+const IDLE_NS_FOR_A_NODE: f64 = 80.0;
 
 /// Each finalizing leaves some of CUPTI's memory behind. So it is done only so often at first, and so often in an hour.
 const FINALIZINGS: [u64; 2] = [192, 2];
@@ -30,31 +32,46 @@ const FINALIZINGS: [u64; 2] = [192, 2];
 static FINALIZED: AtomicU64 = AtomicU64::new(0);
 /// Whether PyTorch says when it is about to capture a graph.
 static IS_TOLD_OF_GRAPHS: AtomicBool = AtomicBool::new(false);
+static HAS_GRAPHS: AtomicBool = AtomicBool::new(false);
 static MUST_STAY: AtomicBool = AtomicBool::new(false);
 
 /// The work of the present or the last sample.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Load {
-    first_ns: u64,
     last_ns: u64,
     busy_ns: u64,
+    gaps_ns: u64,
     launches: u64,
     nodes: u64,
+    longest_node_ns: u64,
+    /// When tracing was switched off, or 0.
+    pub(super) switched_off_ns: u64,
 }
 
 impl Load {
+    /// Returns whether the kernel's end can be believed.
+    ///
+    /// Once tracing is off, a graph's further replays overwrite the ends of its last traced replay, until CUPTI has
+    /// delivered those. The step that leads a sample out takes that damage for every graph that it replays.
     #[inline]
-    pub(super) fn add(&mut self, start_ns: u64, end_ns: u64, is_node: bool) {
-        if self.first_ns == 0 || (1..self.first_ns).contains(&start_ns) {
-            self.first_ns = start_ns;
+    pub(super) fn add(&mut self, start_ns: u64, end_ns: u64, is_node: bool) -> bool {
+        let duration_ns = end_ns.saturating_sub(start_ns);
+        if is_node {
+            if (1..end_ns).contains(&self.switched_off_ns) && (1..duration_ns / 2).contains(&self.longest_node_ns) {
+                return false;
+            }
+            self.longest_node_ns = self.longest_node_ns.max(duration_ns);
+            HAS_GRAPHS.store(true, Relaxed);
         }
+        self.gaps_ns += start_ns.saturating_sub(self.last_ns).min(LAUNCH_GAP_NS);
         self.last_ns = self.last_ns.max(end_ns);
-        self.busy_ns = self.busy_ns.wrapping_add(end_ns.saturating_sub(start_ns));
+        self.busy_ns = self.busy_ns.saturating_add(duration_ns);
         *(if is_node { &mut self.nodes } else { &mut self.launches }) += 1;
+        true
     }
 
     fn span_ns(&self) -> f64 {
-        self.last_ns.saturating_sub(self.first_ns).max(1) as f64
+        self.busy_ns.saturating_add(self.gaps_ns).max(1) as f64
     }
 
     fn is_bound_by_the_host(&self) -> bool {
@@ -77,6 +94,10 @@ pub(super) fn forbid_finalizing() {
     MUST_STAY.store(true, Relaxed);
 }
 
+pub(super) fn has_graphs() {
+    HAS_GRAPHS.store(true, Relaxed);
+}
+
 /// Brings CUPTI back if it has been finalized, and keeps it. The job is about to do something that CUPTI must see.
 pub(crate) fn keep_cupti() {
     forbid_finalizing();
@@ -96,7 +117,7 @@ pub(super) fn may_finalize(session: &Session, load: &Load) -> bool {
     let settings = &session.settings;
     let has_had_a_guest = GUEST_CLIENT.is_subscribed() || GUEST.has_been_here();
     let needs_cupti = settings.attached || settings.allocations || settings.starts_paused || has_had_a_guest;
-    let has_graphs = load.nodes > 0 || MUST_STAY.load(Relaxed) || !IS_TOLD_OF_GRAPHS.load(Relaxed);
+    let has_graphs = HAS_GRAPHS.load(Relaxed) || MUST_STAY.load(Relaxed) || !IS_TOLD_OF_GRAPHS.load(Relaxed);
     !needs_cupti
         && !has_graphs
         && !HAS_COLLECTIVES.load(Relaxed)
@@ -106,5 +127,34 @@ pub(super) fn may_finalize(session: &Session, load: &Load) -> bool {
 
 pub(super) fn switch() -> Switch {
     let rest = || -> Rest { tracer::current().map_or((BetweenSamples::Off, 0.0), |tracer| tracer.rest()) };
-    Switch { follow_level: || tracer::current().into_iter().for_each(|tracer| tracer.follow_level()), rest }
+    let follow_level = || tracer::current().into_iter().for_each(|tracer| tracer.follow_level());
+    Switch { follow_level, rest, needs_lead_out: HAS_GRAPHS.load(Relaxed) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_end_that_a_later_replay_has_overwritten_is_not_believed() {
+        let mut load = Load::default();
+        assert!(load.add(1_000, 1_200, true) && load.add(1_200, 9_000, false));
+        load.switched_off_ns = 10_000;
+        assert!(load.add(10_100, 10_350, true), "the GPU may be behind the host");
+        assert!(!load.add(9_100, 50_000, true) && load.add(9_100, 50_000, false));
+    }
+
+    #[test]
+    fn a_long_pause_does_not_make_a_busy_gpu_bound_by_launches() {
+        let load = |kernel_ns, gap_ns: fn(u64) -> u64| {
+            let (mut load, mut now_ns) = (Load::default(), 0);
+            for launch in 0..1000 {
+                now_ns += gap_ns(launch) + kernel_ns;
+                load.add(now_ns - kernel_ns, now_ns, false);
+            }
+            load
+        };
+        assert!(!load(60_000, |launch| if launch == 500 { 1_000_000_000 } else { 1_000 }).is_bound_by_the_host());
+        assert!(load(5_000, |_| 15_000).is_bound_by_the_host());
+    }
 }

@@ -24,5 +24,5 @@ pub(super) fn switch() -> Switch {
         true => (BetweenSamples::Tracing, 0.0),
         false => (BetweenSamples::Idle, 0.0),
     };
-    Switch { follow_level, rest }
+    Switch { follow_level, rest, needs_lead_out: false }
 }

@@ -19,6 +19,8 @@ const PERIODS_IN_THE_AGE: f64 = 16.0;
 const LEAKING_PERIOD_SECONDS: f64 = 3600.0;
 /// The planned samples get this much of the budget. The rest is for unplanned ones, and for all that is always on.
 const PLANNED_SHARE: f64 = 0.7;
+/// What the vendor's library costs between samples comes out of the budget, but leaves at least this much of it.
+const LEAST_LEFT: f64 = 0.25;
 /// There is at most one unplanned sample in so many periods.
 const PERIODS_FOR_AN_EXTRA: u64 = 4;
 /// The host runs ahead of the GPU, and the vendor's library is let go only once it has delivered.
@@ -71,7 +73,11 @@ struct Sample {
 pub(super) struct Controller {
     goal: Goal,
     pub(super) switching_leaks: bool,
+    /// The share of the time that the vendor's library is estimated to cost between samples.
+    pub(super) unseen: f64,
     plan: Option<Plan>,
+    /// The median of the first steps, until they have been compared with the untraced ones after them.
+    first_seconds: Option<f64>,
     /// The step time that the cost is known for, and that at the last sample.
     reference_seconds: [f64; 2],
     cost: Cost,
@@ -95,7 +101,9 @@ impl Controller {
         Self {
             goal,
             switching_leaks: false,
+            unseen: 0.0,
             plan: None,
+            first_seconds: None,
             reference_seconds,
             cost,
             step: 0,
@@ -128,6 +136,7 @@ impl Controller {
                 Plan { block, period: nearest_power(every_seconds / seconds).max(2 * block), blocks: 1 }
             }
             Goal::Budget(budget) => {
+                let budget = (budget - self.unseen).max(LEAST_LEFT * budget);
                 let (block, share) = (block_for(SAMPLE_SECONDS), PLANNED_SHARE * budget / self.cost.for_planning());
                 let needed = ((block + 1) as f64 / share).min(LONGEST_PERIOD_SECONDS / seconds).min(1e12);
                 let aged = (self.all_seconds / PERIODS_IN_THE_AGE).min(LEAKING_PERIOD_SECONDS) / seconds;
@@ -152,11 +161,11 @@ impl Controller {
             if step <= FIRST_STEPS {
                 return Some((if step == 0 { Weight::Startup } else { Weight::Steps(1) }, false));
             }
-            // They were traced, so nothing is compared with them.
             self.reference_seconds = [self.latest_seconds().max(1e-6); 2];
             self.make_plan(self.reference_seconds[0]);
             self.traced_seconds = [FIRST_STEPS as f64 * self.reference_seconds[0]; 2];
             self.untraced_seconds.clear();
+            self.first_seconds = Some(self.reference_seconds[0]);
         }
         let plan = self.plan?;
         if let Some(sample) = self.sample.as_ref().filter(|sample| step <= sample.last_step) {
@@ -165,7 +174,9 @@ impl Controller {
         self.unrepresented += 1;
         let is_extra = std::mem::take(&mut self.wants_extra)
             && self.last_extra.is_none_or(|last| step - last >= PERIODS_FOR_AN_EXTRA * plan.period);
-        if !is_extra && !plan.begins_at(step + 1) {
+        // The first steps are the sample of the first period.
+        let is_paid_for = matches!(self.goal, Goal::Rate(..)) || (self.first_seconds.is_none() && step >= plan.period);
+        if !(is_extra || (is_paid_for && plan.begins_at(step + 1))) {
             return None;
         }
         self.last_extra = if is_extra { Some(step) } else { self.last_extra };
@@ -194,7 +205,7 @@ impl Controller {
         self.all_seconds += if self.step > 0 { seconds } else { 0.0 };
         let Some(sample) = &mut self.sample else {
             self.add_untraced(seconds);
-            return None;
+            return self.measure_first_steps();
         };
         sample.seconds.push(seconds);
         let sample = self.sample.take_if(|sample| self.step >= sample.measured_until)?;
@@ -203,6 +214,30 @@ impl Controller {
             self.cost.add(&sample.seconds, traced, &sample.before);
             self.make_plan(median(self.untraced_seconds.iter().copied()));
         }
+        self.overhead()
+    }
+
+    /// Whether the step that is ending can lead to a new plan.
+    pub(super) fn may_plan_anew(&self) -> bool {
+        self.first_seconds.is_some() || self.sample.as_ref().is_some_and(|sample| self.step >= sample.measured_until)
+    }
+
+    /// The first steps may still be warming up, so this errs on the dear side.
+    fn measure_first_steps(&mut self) -> Option<Overhead> {
+        let has_settled = self.untraced_seconds.len() >= LATEST_STEPS + LEAST_SETTLING_STEPS as usize;
+        let traced_seconds = self.first_seconds.take_if(|_| has_settled)?;
+        let after: Vec<_> = self.untraced_seconds.iter().rev().take(LATEST_STEPS).copied().collect();
+        let usual = self.latest_seconds().max(1e-6);
+        // A job that has only now got up to speed says nothing of what tracing costs.
+        if traced_seconds < CHANGE[1] * usual {
+            self.cost.add(&[traced_seconds; FIRST_STEPS as usize], FIRST_STEPS, &after);
+        }
+        self.reference_seconds = [usual; 2];
+        self.make_plan(usual);
+        self.overhead()
+    }
+
+    fn overhead(&self) -> Option<Overhead> {
         let (cost, [lately, ever]) = (self.cost.estimate()?, self.traced_seconds);
         let whole = Estimate {
             share: (self.earlier_seconds.share + cost.share * lately) / self.all_seconds,
@@ -220,7 +255,8 @@ impl Controller {
         self.wants_extra |= seconds > SLOW_STEP * self.reference_seconds[1];
         let latest = self.latest_seconds().max(1e-6);
         let has_changed = |from: f64, factor: f64| (latest / from).max(from / latest) > factor;
-        if self.untraced_seconds.len() < LATEST_STEPS || !has_changed(self.reference_seconds[1], CHANGE[0]) {
+        let is_known = self.untraced_seconds.len() >= LATEST_STEPS && self.first_seconds.is_none();
+        if !is_known || !has_changed(self.reference_seconds[1], CHANGE[0]) {
             return;
         }
         (self.reference_seconds[1], self.wants_extra) = (latest, true);
@@ -291,6 +327,21 @@ mod tests {
                 "{share} ± {error}, not {overhead}"
             );
         }
+    }
+
+    #[test]
+    fn a_short_job_whose_tracing_is_dear_keeps_the_budget_and_knows_the_cost() {
+        let mut job = Job::new(0.01, 7);
+        job.run(20, 0.016, 0.005, 0.03);
+        assert!((0.25..0.4).contains(&job.reported.unwrap().of_a_traced_step));
+        assert_eq!(job.run(300, 0.016, 0.005, 0.03), 0.0);
+    }
+
+    #[test]
+    fn what_is_paid_between_samples_comes_out_of_the_budget() {
+        let mut job = Job::new(0.01, 8);
+        job.controller.unseen = 0.015;
+        assert!((0.0005..0.0025).contains(&job.run(100_000, 0.004, 0.0003, 0.01)));
     }
 
     #[test]

@@ -47,6 +47,8 @@ pub(crate) struct Switch {
     /// Brings the library to [`Sampling::level`]. It is never called inside a callback for a launch.
     pub(crate) follow_level: fn(),
     pub(crate) rest: fn() -> Rest,
+    /// Whether the library must go on tracing for one step after a sample. That step's work is not stored.
+    pub(crate) needs_lead_out: bool,
 }
 
 struct State {
@@ -60,6 +62,7 @@ struct State {
     /// When gputap last got a sign that the job moves.
     last_sign: Instant,
     sample: u32,
+    is_leading_out: bool,
 }
 
 pub(crate) struct Sampling {
@@ -98,6 +101,7 @@ impl Sampling {
                 first_launch: None,
                 last_sign,
                 sample: 0,
+                is_leading_out: false,
             }),
         })
     }
@@ -137,8 +141,11 @@ impl Sampling {
 
     /// A launch is stamped as traced only while its work really is.
     fn apply(&self, state: &mut State, traced: Option<(Weight, bool)>) {
+        let was_leading_out = std::mem::take(&mut state.is_leading_out);
         let Some((weight, is_first)) = traced else {
-            if self.stamp.swap(UNTRACED, Relaxed) != UNTRACED {
+            let was_tracing = self.stamp.swap(UNTRACED, Relaxed) != UNTRACED;
+            state.is_leading_out = was_tracing && self.switch.get().is_some_and(|switch| switch().needs_lead_out);
+            if (was_tracing || was_leading_out) && !state.is_leading_out {
                 self.set_level(Level::Off);
             }
             return;
@@ -175,7 +182,7 @@ impl Sampling {
         }
         // The watchdog must not take a long evaluation for a hang, so it gets to see a launch now and then.
         let is_overdue = state.last_sign.elapsed() > Duration::from_millis(session.settings.hang_after_ms / 4);
-        if !self.is_tracing() && (is_overdue || has_launched) {
+        if !self.is_tracing() && !state.is_leading_out && (is_overdue || has_launched) {
             self.set_level(if is_overdue { Level::Listening } else { Level::Off });
         }
     }
@@ -204,10 +211,11 @@ impl Sampling {
         }
         let (previous, ended) = (state.step.replace((step, now)), state.step_ended.take());
         let seconds = previous.map(|(_, began)| ended.unwrap_or(now).saturating_duration_since(began).as_secs_f64());
-        let overhead = seconds.and_then(|seconds| state.steps.end_step(seconds));
-        if overhead.is_some() {
-            state.steps.switching_leaks = self.switch.get().is_some_and(|it| (it().rest)().0 == BetweenSamples::Off);
+        if let Some(switch) = self.switch.get().filter(|_| state.steps.may_plan_anew()) {
+            let (between_samples, unseen) = (switch().rest)();
+            (state.steps.switching_leaks, state.steps.unseen) = (between_samples == BetweenSamples::Off, unseen);
         }
+        let overhead = seconds.and_then(|seconds| state.steps.end_step(seconds));
         let traced = state.steps.begin_step((step - 1).into());
         self.apply(state, traced.map(|(weight, is_first)| (weight, is_first || is_back_from_slices)));
         overhead

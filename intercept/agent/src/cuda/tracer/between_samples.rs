@@ -13,7 +13,7 @@ use crate::cuda::rest::{Load, count_finalizing, may_finalize};
 use crate::cuda::subscription::GPUTAP;
 use crate::emitter::report_loss;
 use crate::sampling::{Level, Rest, Sampling};
-use crate::sys::lock;
+use crate::sys::{lock, unix_now_ns};
 
 /// If CUPTI still holds a sample's work after this long, the GPU is far behind the host, and CUPTI stays.
 const LONGEST_DELIVERY: Duration = Duration::from_secs(1);
@@ -68,6 +68,8 @@ impl Tracer {
         if std::mem::replace(&mut state.traces_work, on) != on {
             if on {
                 lock(&self.delivery).load = Load::default();
+            } else {
+                lock(&self.delivery).load.switched_off_ns = unix_now_ns();
             }
             self.switch_work(&state, on);
         }

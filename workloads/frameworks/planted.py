@@ -84,7 +84,9 @@ def main() -> None:
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
     loader = DataLoader(Tokens(), batch_size=None, num_workers=2 * (args.fault == "workers"), pin_memory=IS_LARGE)
     compiled = torch.compile(smooth, dynamic=False, backend="aot_eager") if args.fault == "recompile" else smooth
-    images = torch.zeros(64 << 20 if args.fault == "pageable" else 1, dtype=torch.uint8, pin_memory=IS_LARGE and args.without)
+    images = torch.zeros(
+        64 << 20 if args.fault == "pageable" else 1, dtype=torch.uint8, pin_memory=IS_LARGE and args.without
+    )
     kept = [[index] for index in range(500_000 * (args.fault == "garbage"))]
     state = [model.state_dict(), torch.zeros(30 << 20 if has("checkpoint") and not IS_LARGE else 1)]
     outputs = []
