@@ -76,7 +76,7 @@ def footprint(gputap: str, folder: Path, settings: str) -> tuple[float, float, f
     """The job's MB, the call sites' bytes of Parquet for each kernel, and gputap's share of a core during steps."""
     config = folder.with_suffix(".toml")
     config.write_text(settings)
-    job = [sys.executable, str(WORKLOADS / "train_gpt.py"), "--shape", "launch", "--steps", "1000"]
+    job = [sys.executable, str(WORKLOADS / "train_gpt.py"), "--shape", "launch", "--steps", "600"]
     command = [gputap, "run", "-c", str(config), "-d", str(folder), "--", *job]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:
         shares = []
@@ -94,7 +94,7 @@ def footprint(gputap: str, folder: Path, settings: str) -> tuple[float, float, f
         columns = [group.column(column) for group in groups for column in range(group.num_columns)]
         own = [it for it in columns if it.path_in_schema == "call_site" or file.parts[-4].startswith("call_site")]
         size += sum(column.total_compressed_size for column in own)
-    return float(output.split(" rss_mb=")[1].split()[0]), size / kernels, statistics.mean(shares[-7:-2])
+    return float(output.split(" rss_mb=")[1].split()[0]), size / kernels, statistics.mean(shares[-6:-2])
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ and the rounds. Needs PyTorch for CUDA 13, g++ and the CUDA toolkit.
 
 import argparse
 import contextlib
+import itertools
 import json
 import operator
 import os
@@ -16,6 +17,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,14 +69,15 @@ class Job(subprocess.Popen[str]):
         return float(self.stdout.readline())
 
 
-def take_turns(jobs: dict[str, list[Job]], shape: str, rounds: int) -> dict[str, Times]:
+def take_turns(jobs: dict[str, list[Job]], shape: str, rounds: int, seconds: float) -> dict[str, Times]:
     times: dict[str, Times] = {name: [[] for _ in processes] for name, processes in jobs.items()}
     order = [(name, index) for name, processes in jobs.items() for index in range(len(processes))]
     for name, index in order:
         jobs[name][index].wait_until_ready()
     for name, index in order:
         jobs[name][index].turn(2 if name in PEERS else 2 * TURN_STEPS[shape])
-    for number in range(rounds):
+    began = time.monotonic()
+    for number in itertools.takewhile(lambda _: time.monotonic() - began < seconds, range(rounds)):
         for name, index in random.sample(order, len(order)):
             if name not in PEERS or number < PEER_ROUNDS:
                 times[name][index].append(jobs[name][index].turn(TURN_STEPS[shape]))
@@ -99,8 +102,7 @@ def print_costs(times: dict[str, Times]) -> None:
     print(f"{BARE}: {1e3 * statistics.fmean(map(statistics.fmean, times[BARE])):.2f} ms")
     for name in list(times)[1:]:
         print(f"{name}: {estimate(times, [name], lambda added: added[0])} %")
-    if FULL in times:
-        print(f"{FULL} above {FLOOR}: {estimate(times, [FULL, FLOOR], lambda added: added[0] - added[1])} points")
+    print(f"{FULL} above {FLOOR}: {estimate(times, [FULL, FLOOR], lambda added: added[0] - added[1])} points")
     if PEERS[0] in times:
         print(
             f"{FULL} over the cheaper peer: {estimate(times, [FULL, *PEERS], lambda added: added[0] / min(added[1:]))}"
@@ -113,21 +115,16 @@ def largest_error(report: dict[str, Any], full: dict[str, Any], key: str, *names
     return max(abs(estimates.get(name(row), 0) / row["total_ns"] - 1) for row in full[key][:10])
 
 
-def print_own_figures(gputap: str, sampled: list[Job], whole: list[Job]) -> None:
+def print_own_figures(gputap: str, sampled: list[Job], whole: Job) -> None:
     """What gputap says that the budget cost, and how far its estimates are from a full trace."""
-    reports, fulls = (
-        [json.loads(subprocess.check_output([gputap, "report", it.output, "-f", "json"])) for it in jobs]
-        for jobs in (sampled, whole)
+    full, *reports = (
+        json.loads(subprocess.check_output([gputap, "report", it.output, "-f", "json"])) for it in [whole, *sampled]
     )
     for report in reports:
-        overhead = {
-            key: round(it, 4) if isinstance(it, float) else it for key, it in (report["overhead"] or {}).items()
-        }
-        print(f"  {report['steps']['count']} steps, complete: {report['complete']}; {overhead}")
-        for full in fulls:
-            kernels = largest_error(report, full, "top_kernels", "name")
-            lines = largest_error(report, full, "top_lines", "file", "line")
-            print(f"    of {full['steps']['count']}; top ten kernels within {kernels:.1%}, lines within {lines:.1%}")
+        kernels = largest_error(report, full, "top_kernels", "name")
+        lines = largest_error(report, full, "top_lines", "file", "line")
+        steps = f"{report['steps']['count']} of {full['steps']['count']} steps, complete: {report['complete']}"
+        print(f"  {steps}; top ten kernels within {kernels:.1%}, lines within {lines:.1%}; {report['overhead']}")
 
 
 def main() -> None:
@@ -138,7 +135,7 @@ def main() -> None:
     parser.add_argument("--shape", choices=TURN_STEPS, required=True)
     parser.add_argument("--processes", type=int, default=4, help="of each contender but the peers")
     parser.add_argument("--rounds", type=int, default=60)
-    parser.add_argument("--budget-only", action="store_true", help="a budget needs many rounds to show its cost")
+    parser.add_argument("--seconds", type=float, default=3600, help="begin no round after this long")
     parser.add_argument("--keep", type=Path, help="a folder for gputap's outputs and the times")
     args = parser.parse_args()
 
@@ -152,9 +149,7 @@ def main() -> None:
             FULL: Contender([*run, "--"]),
             FLOOR: floor(Path(temporary), args.toolkit),
         }
-        if args.budget_only:
-            contenders = {name: contenders[name] for name in (BARE, BUDGET)}
-        elif args.nsys:
+        if args.nsys:
             nsys = [
                 "profile",
                 "-t",
@@ -172,12 +167,12 @@ def main() -> None:
             for number, (name, contender) in enumerate(contenders.items()):
                 outputs = [scratch / f"{number}-{index}" for index in range(1 if name in PEERS else args.processes)]
                 jobs[name] = [running.enter_context(Job(contender, args.shape, output)) for output in outputs]
-            times = take_turns(jobs, args.shape, args.rounds)
+            times = take_turns(jobs, args.shape, args.rounds, args.seconds)
             for job in (job for processes in jobs.values() for job in processes if job.stdin):
                 job.stdin.close()  # type: ignore[union-attr]
             (scratch / "times.json").write_text(json.dumps(times))
             print_costs(times)
-        print_own_figures(args.gputap, jobs[BUDGET], jobs.get(FULL, [])[:1])
+        print_own_figures(args.gputap, jobs[BUDGET], jobs[FULL][0])
 
 
 if __name__ == "__main__":

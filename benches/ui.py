@@ -96,11 +96,15 @@ def measure(browser: Browser, gputap: str, job: Path, part_ns: int, count: int) 
     try:
         seconds, sizes = zip(*zooms(viewer, json.loads(viewer.read("state")), detailed_ns, count), strict=True)
         peak_mb = viewer.peak_mb()
-        part = viewer.read("perfetto", **{"from": min(detailed_ns), "to": min(detailed_ns) + part_ns})
+        first_ns = min(detailed_ns)
+        parts = [
+            viewer.read("perfetto", **{"from": first_ns, "to": first_ns + length, "last_rank": 255})
+            for length in (1, part_ns)
+        ]
     finally:
         viewer.terminate()
     with tempfile.TemporaryDirectory() as scratch:
-        (empty, _), (loaded, slices) = (in_perfetto(trace, Path(scratch)) for trace in [b"\n\0", part])
+        (empty, _), (loaded, slices) = (in_perfetto(trace, Path(scratch)) for trace in parts)
     p50, p95 = (1e3 * statistics.quantiles(seconds, n=20)[place] for place in (9, 18))
     print(f"{job.name}: first charts {first:.2f} s, whole charts {whole:.2f} s, findings {findings:.1f} s")
     print(
@@ -122,7 +126,7 @@ def main() -> None:
         "long": [ROOT / "benches/report.py", "--gputap", args.gputap, "--make"],
         "week": [ROOT / "workloads/simulate_week.py"],
     }
-    parts_ns = {"long": 50 * 10**9, "week": 9 * 10**9}
+    parts_ns = {"long": 10 * 10**9, "week": 9 * 10**9}
     with tempfile.TemporaryDirectory() as temporary, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for name in args.jobs:

@@ -94,8 +94,9 @@ def main() -> None:
                 "exposed_copy_ns": 0 * step,
                 "idle_ns": idle_ns,
             }
+            counts = {"device": rank % RANKS_OF_A_HOST, "kernels": np.full(len(step), KERNELS_OF_A_STEP)}
             write(args.directory, "steps", host, number, steps)
-            write(args.directory, "gpu_time", host, number, steps | parts | {"device": rank % RANKS_OF_A_HOST})
+            write(args.directory, "gpu_time", host, number, steps | parts | counts)
             kept = step % DETAILED_STEP_EVERY == 10
             detail = kernels({key: it[kept] for key, it in steps.items()}, compute_ns[kept], waiting_ns[kept])
             write(args.directory, "kernels", host, number, detail)

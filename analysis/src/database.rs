@@ -159,7 +159,9 @@ impl Database {
     async fn materialize_inputs(&self, name: &str) -> Result<()> {
         for (input, sql) in analyses::inputs(name) {
             if !self.context.table_exist(input)? {
+                let started = std::time::Instant::now();
                 self.materialize(input, sql).await.with_context(|| format!("the analysis `{input}` failed"))?;
+                tracing::debug!("{input} took {:.1?}", started.elapsed());
             }
         }
         Ok(())

@@ -593,7 +593,7 @@ tables! {
         call_site: Option<i64>,
     }
 
-    /// What sampling has cost a process so far. There is a row after each sample. All figures are shares of the time: 0.01 is 1%.
+    /// What sampling has cost a process so far. There is a row after each sample, and whenever the job is a tenth older. All figures are shares of the time: 0.01 is 1%.
     small Overhead = overhead of Overhead {
         /// When it was measured.
         time_ns: i64,

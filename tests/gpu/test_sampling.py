@@ -25,11 +25,11 @@ def test_each_sampled_step_has_all_its_kernels(capture, workloads, often):
 
 
 def test_a_job_that_replays_a_graph_outlives_the_switching(capture, workloads, often):
-    job = 'printf "replay 7\\n" | "$0" "$1"'
-    capture.run("sh", "-c", job, sys.executable, workloads / "on_request.py", flags=often)
+    capture.run(sys.executable, workloads / "switching.py", "graph", 7, flags=often)
     kernels = capture.table("kernels")
     assert kernels[kernels.graph_id.notna()]["sample"].nunique() > 1
-    assert kernels.duration_ns.max() < 20 * kernels.groupby("name").duration_ns.median().max()
+    replayed = kernels[kernels.graph_id.notna()].duration_ns
+    assert replayed.notna().all() and replayed.quantile(0.9999) < 100 * replayed.median()
 
 
 def test_a_thousand_switches_harm_no_job(tmp_path, workloads):

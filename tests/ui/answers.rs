@@ -109,6 +109,16 @@ fn steps_that_were_not_sampled_are_not_idle_at_any_scale() {
 }
 
 #[test]
+fn a_step_whose_kernels_a_filter_left_out_is_not_idle() {
+    let scratch = Scratch::with_config("[[stage]]\ntype = 'aggregate'\n[[stage]]\ntype = 'filter'\none_step_in = 10");
+    MadeUp::steps(20, |job, _| job.kernel("gemm", 100 * MS)).save(&scratch, "job.jsonl");
+    said(&scratch, "convert -i job.jsonl -c c.toml");
+    let whole = window(&Viewer::start(&scratch, ""), (EPOCH_NS, EPOCH_NS + 2000 * MS), 40);
+    assert_eq!(boxes(&whole, "kernels").count(), 2);
+    assert!(whole["ranks"][0]["gpus"][0]["shares"].as_array().unwrap().iter().all(|column| column[0] == 100));
+}
+
+#[test]
 fn pauses_and_losses_are_drawn_as_such() {
     let scratch = Scratch::new();
     let mut job = MadeUp::default();
@@ -118,12 +128,16 @@ fn pauses_and_losses_are_drawn_as_such() {
         job.span("markers", kind, 0, json!({"kind": kind, "is_step": false}));
         job.now_ns += time_ns;
     }
-    job.row("losses", json!({"place": "ring", "reason": "full", "count": 7, "table_name": "kernels", "time_ns": EPOCH_NS + 5000 * MS}));
     job.save(&scratch, "job.jsonl");
     let rank = &window(&Viewer::start(&scratch, "job.jsonl"), (EPOCH_NS, EPOCH_NS + 5000 * MS), 5)["ranks"][0];
-    assert_eq!(each(&rank["stretches"], "kind"), json!(["pause", "loss"]));
-    assert_eq!(each(&rank["stretches"], "start"), json!([1000 * MS, 4000 * MS]));
+    assert_eq!(each(&rank["stretches"], "kind"), json!(["pause"]));
+    assert_eq!(["start", "end"].map(|key| &rank["stretches"][0][key]), [1000 * MS, 4000 * MS]);
     assert_eq!(rank["gpus"][0]["shares"][2], json!([0, 0, 0, 0]));
+
+    let scratch = Scratch::with_config("capture.ring_size = '1 KiB'");
+    scratch.run("-c c.toml", "repeat=100000 { mark=m } sleep=300 mark=m");
+    let viewer = Viewer::start(&scratch, "");
+    assert_eq!(window(&viewer, viewer.extent(), 5)["ranks"][0]["stretches"][0]["kind"], "loss");
 }
 
 #[test]

@@ -131,7 +131,9 @@ impl Catalog {
 
 impl Drop for Catalog {
     fn drop(&mut self) {
-        self.runtime.get_mut().take().map(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.get_mut().take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -65,7 +65,7 @@ pub(crate) async fn totals(Job(snapshot): Job, Query(wanted): Query<Wanted>) -> 
 }
 
 /// The files that a reply names.
-fn files_in<'a>(reply: &'a Value) -> BTreeSet<&'a str> {
+fn files_in(reply: &Value) -> BTreeSet<&str> {
     let rows =
         ["top_lines", "top_model_lines", "frames", "pc_samples", "thread_trace"].map(|key| reply[key].as_array());
     rows.into_iter().flatten().flatten().filter_map(|row| row["file"].as_str()).collect()

@@ -115,6 +115,7 @@ pub(crate) struct Snapshot {
     pub(crate) spans: SpanCache,
     pub(crate) report: OnceCell<serde_json::Value>,
     pub(crate) stretches: OnceCell<Stretches>,
+    pub(crate) has_all_kernels: OnceCell<bool>,
     pub(crate) sites: OnceCell<Arc<Sites>>,
     pub(crate) named_files: OnceCell<NamedFiles>,
 }
@@ -124,9 +125,21 @@ impl Snapshot {
     pub(crate) async fn start(tables: Tables) -> Result<Arc<Self>> {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
         let (began, index) = (Instant::now(), Index::new(tables.objects.clone()));
-        let (spans, report, stretches, sites, named_files) = Default::default();
+        let (spans, report, stretches, has_all_kernels, sites, named_files) = Default::default();
         let (version, summary, tables) =
             (VERSIONS.fetch_add(1, Relaxed), Summary::start(&index).await?, Arc::new(tables));
-        Ok(Arc::new(Self { version, began, tables, index, summary, spans, report, stretches, sites, named_files }))
+        Ok(Arc::new(Self {
+            version,
+            began,
+            tables,
+            index,
+            summary,
+            spans,
+            report,
+            stretches,
+            has_all_kernels,
+            sites,
+            named_files,
+        }))
     }
 }

@@ -77,7 +77,9 @@ impl Summary {
             progress: watch::Sender::new(0.0),
             trouble: RwLock::default(),
         });
-        groups.sort_by_key(|group| group.starts.as_ref().map(|starts| *starts.start()));
+        // Ranks keep in step, so the first few already give the charts of the whole run.
+        let first = |bounds: &Option<std::ops::RangeInclusive<i64>>| bounds.as_ref().map(|bounds| *bounds.start());
+        groups.sort_by_key(|group| (first(&group.ranks), first(&group.starts)));
         tokio::spawn(Self::fill(
             Arc::downgrade(&summary),
             Binning { axis, has_steps: summary.has_steps, ranks: None },

@@ -26,10 +26,13 @@ const MAX_TOTALS: usize = 2048;
 const MAX_BINS: usize = 32;
 const SITE_BYTES: usize = 2 << 20;
 
+/// The cause, the line, the operator and the range.
+type TotalKey = (Text, Place, Option<Text>, Option<Text>);
+
 #[derive(Default)]
 struct Period {
     /// Each with the start of the last step or second in which it stalled.
-    totals: BTreeMap<(Text, Place, Option<Text>, Option<Text>), (CauseTotal, Option<i64>)>,
+    totals: BTreeMap<TotalKey, (CauseTotal, Option<i64>)>,
     wall_ns: f64,
     steps: f64,
 }

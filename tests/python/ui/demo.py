@@ -66,9 +66,8 @@ def one_kernel(visit, open_again):
     expect(open_again(page.url).page.get_by_label("Details")).to_contain_text("blocks.0.qkv")
     kernel = visit.values()["item"]
     page.locator(".tracks canvas").focus()
-    for key in ("ArrowDown", "ArrowDown", "ArrowDown"):
-        page.keyboard.press(key)
-    visit.after(lambda: page.keyboard.press("ArrowLeft"))
+    visit.after(lambda: page.keyboard.press("s"))
+    visit.after(lambda: page.keyboard.press("ArrowRight"))
     assert visit.values()["item"].startswith("kernels") and visit.values()["item"] != kernel
 
 

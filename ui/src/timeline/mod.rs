@@ -1,5 +1,6 @@
 //! One picture of the timeline: some ranks over a stretch of time, in as many columns as the screen has room for.
 
+mod coverage;
 mod lanes;
 mod search;
 mod spans;
@@ -164,8 +165,8 @@ fn draw_rank(rank: i32, snapshot: &Snapshot, binned: &Binned, drawn: &mut Drawn,
         |bin: &StepBin| [bin.mean_ns().unwrap_or(0.0), bin.longest_ns].map(|time_ns| (time_ns / 1e3).ceil() as u32);
 
     let whole = snapshot.summary.binned();
+    let steps_end_ns = whole.steps.get(&(rank, None)).map_or(i64::MIN, |steps| steps.life.end);
     let gpu = |(key, series): (&_, &crate::bins::Series<GpuBin>)| {
-        // With a filter or the flight recorder, a GPU can be busy where no kernel is stored.
         let busy = drawn.busy.get(key).filter(|_| has_kernels);
         let column = |column: usize| {
             let bin = binned.gpus.get(key).map_or(GpuBin::default(), |series| series.bins[column]);
@@ -173,7 +174,7 @@ fn draw_rank(rank: i32, snapshot: &Snapshot, binned: &Binned, drawn: &mut Drawn,
         };
         DrawnGpu {
             device: key.1,
-            life: [series.life.start, series.life.end].map(offset),
+            life: [series.life.start, series.life.end.max(steps_end_ns)].map(offset),
             shares: (0..axis.bins).map(column).collect(),
         }
     };
@@ -214,10 +215,12 @@ pub(crate) async fn window(Job(snapshot): Job, Query(wanted): Query<Wanted>) -> 
         ranks.iter().map(|&rank| stretches.map_or(Vec::new(), |it| it.in_view(rank, &axis, &times))).collect();
     let has_causes = groups.iter().any(|group| matches!(group.table, Table::HostSamples | Table::Gaps));
     let sites = if has_causes { snapshot.sites().await.map_err(&mut note).ok() } else { None };
+    let is_whole = snapshot.has_all_kernels.get_or_try_init(|| coverage::are_all_kernels_stored(&snapshot.index)).await;
+    let is_whole = is_whole.map_err(&mut note) == Ok(&true);
     let draw = move || {
         let picture =
             Picture { axis, times, ranks: &open, groups: &groups, sites: sites.as_deref(), matcher: matcher.as_ref() };
-        let (mut drawn, has_kernels) = (picture.draw(), !left_out.contains(&Table::Kernels.name()));
+        let (mut drawn, has_kernels) = (picture.draw(), is_whole && !left_out.contains(&Table::Kernels.name()));
         let rank =
             |(rank, stretches)| DrawnRank { stretches, ..draw_rank(rank, &snapshot, &binned, &mut drawn, has_kernels) };
         let ranks = ranks.into_iter().zip(stretches).map(rank).collect();

@@ -111,7 +111,13 @@ class Painter {
       .map(([mean]) => mean)
       .filter(Boolean)
       .sort((a, b) => a - b);
-    const usual = means[means.length >> 1];
+    // The median step. A long step has many columns, so each column counts by its number of steps.
+    let half = means.reduce((sum, mean) => sum + 0.5 / mean, 0);
+    const usual =
+      means.find((mean) => {
+        half -= 1 / mean;
+        return half <= 0;
+      }) ?? 1;
     const most = Math.min(Math.max(1.3 * usual, ...steps.map(([, longest]) => longest)), 3 * usual);
     for (const [at, [mean, longest]] of steps.entries()) {
       const [left, width] = this.column(picture, at);
@@ -207,7 +213,7 @@ class Painter {
         );
       if (isHead) this.box(color(ink), left, top, Math.max(right - left, 2), 3);
       const [from, width] = [Math.max(left, LABEL_WIDTH) + 4, this.context.measureText(text).width];
-      if (track.kind === "gpu" && right - from > width + 12) {
+      if ((track.kind === "gpu" || track.kind === "closed") && right - from > width + 12) {
         this.box(color("surface"), from, top + track.height / 2 - 9, width + 8, 18);
         this.text(color("ink"), text, from + 4, top + track.height / 2, width);
       }

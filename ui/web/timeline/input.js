@@ -178,7 +178,10 @@ function onArrow({ scene, scroller, canvas, moved, choose, toggle }, key) {
   const at = items.findIndex((item) => isChosen(item, scene.chosen));
   const item =
     at < 0 ? items.find((it) => it.start + it.duration >= view.from) : items[at + (key === "ArrowLeft" ? -1 : 1)];
-  if (!item) return;
+  if (!item) {
+    view.pan(key === "ArrowLeft" ? -0.5 : 0.5);
+    return moved();
+  }
   const beyond =
     Math.min(0, item.start + item.duration / 2 - view.from) + Math.max(0, item.start + item.duration / 2 - view.to);
   if (beyond !== 0) view.pan(beyond / (view.to - view.from) + Math.sign(beyond) * 0.3);

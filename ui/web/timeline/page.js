@@ -71,6 +71,8 @@ class Timeline {
   lastFrame = 0;
   resting = 0;
   shownInPanel = "";
+  /** Whether the focus is yet to go to the track of what a link or a search has chosen. */
+  followsChosen = false;
 
   /** @param {AbortSignal} closed */
   constructor(closed) {
@@ -138,8 +140,8 @@ class Timeline {
       h(
         "span",
         { class: "group" },
-        button("Zoom in", zoom(0.4), "W"),
-        button("Zoom out", zoom(2.5), "S"),
+        Object.assign(button("+", zoom(0.4), "Zoom in: W"), { ariaLabel: "Zoom in" }),
+        Object.assign(button("−", zoom(2.5), "Zoom out: S"), { ariaLabel: "Zoom out" }),
         button("Whole run", shortcuts[0], "0"),
       ),
       button("Select the view", shortcuts.v, "V"),
@@ -170,6 +172,12 @@ class Timeline {
     const { latest, error } = this.pictures;
     if (latest && latest !== this.scene.picture) this.rearrange(() => this.scene.layout.learn(latest));
     this.scene.picture = latest;
+    const { chosen, layout } = this.scene;
+    const holdsIt = (/** @type {import("./layout.js").Track} */ track) =>
+      track.rank === chosen?.rank && track.lane?.table === chosen.table && track.lane.id === chosen.lane;
+    if (this.followsChosen && layout.tracks.some(holdsIt)) {
+      [this.scene.focus, this.followsChosen] = [layout.tracks.find(holdsIt), false];
+    }
     const problem = error ?? latest?.trouble;
     fill(this.trouble, problem != null && failed(problem, () => this.pictures.refresh()));
     this.redraw();
@@ -308,6 +316,7 @@ class Timeline {
     const [{ chosen, selection }, values] = [this.scene, route()];
     const key = String([values.get("item"), values.get("selection")]);
     if (key === this.shownInPanel) return;
+    this.followsChosen = chosen != null;
     [this.shownInPanel, this.panel.hidden] = [key, !chosen && !selection];
     if (selection)
       this.details.load((signal) => totalsOf(selection, values.get("step"), signal), "Adding up the selection…");

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::c_char;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gputap_ring::record::{self, Direction, Kind, NONE, Transfer};
 
@@ -101,6 +102,9 @@ impl Delivery {
             self.emitter.start_burst();
         }
         self.clock.update(|| GUEST.cupti_now(cupti));
+        if let Some(sampling) = &self.session.sampling {
+            self.load.begin_at(sampling.warm_ns.load(Relaxed));
+        }
         let mut names = NameCache([Name::default(); _]);
         let mut record = std::ptr::null();
         let mut dropped = 0;

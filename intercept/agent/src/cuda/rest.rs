@@ -38,6 +38,8 @@ static MUST_STAY: AtomicBool = AtomicBool::new(false);
 /// The work of the present or the last sample.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Load {
+    /// Work from before this time is the job's start, and is not counted.
+    warm_ns: u64,
     last_ns: u64,
     busy_ns: u64,
     gaps_ns: u64,
@@ -49,6 +51,14 @@ pub(super) struct Load {
 }
 
 impl Load {
+    /// Forgets the job's start, once that is known to be over.
+    pub(super) fn begin_at(&mut self, warm_ns: u64) {
+        if warm_ns > self.warm_ns {
+            let Self { longest_node_ns, switched_off_ns, .. } = *self;
+            *self = Self { warm_ns, longest_node_ns, switched_off_ns, ..Self::default() };
+        }
+    }
+
     /// Returns whether the kernel's end can be believed.
     ///
     /// Once tracing is off, a graph's further replays overwrite the ends of its last traced replay, until CUPTI has
@@ -62,6 +72,9 @@ impl Load {
             }
             self.longest_node_ns = self.longest_node_ns.max(duration_ns);
             HAS_GRAPHS.store(true, Relaxed);
+        }
+        if start_ns < self.warm_ns {
+            return true;
         }
         self.gaps_ns += start_ns.saturating_sub(self.last_ns).min(LAUNCH_GAP_NS);
         self.last_ns = self.last_ns.max(end_ns);
@@ -142,6 +155,16 @@ mod tests {
         load.switched_off_ns = 10_000;
         assert!(load.add(10_100, 10_350, true), "the GPU may be behind the host");
         assert!(!load.add(9_100, 50_000, true) && load.add(9_100, 50_000, false));
+    }
+
+    #[test]
+    fn the_launches_of_a_jobs_start_say_nothing_of_its_graphs() {
+        let mut load = Load::default();
+        load.add(1_000, 1_001, false);
+        load.begin_at(10_000);
+        load.add(9_000, 9_001, false);
+        (0..10).for_each(|node| _ = load.add(10_000 + 8_000 * node, 18_000 + 8_000 * node, true));
+        assert_eq!((load.launches, load.nodes, load.busy_ns), (0, 10, 80_000));
     }
 
     #[test]

@@ -29,6 +29,8 @@ const LEAST_SETTLING_STEPS: f64 = 2.0;
 const COMPARED_STEPS: usize = 64;
 /// The present speed is the median of so many steps.
 const LATEST_STEPS: usize = 7;
+/// What was spent so far is an ever smaller share of the job. It is said again whenever the job is this much older.
+const REPORT_AGAIN_AT: f64 = 1.1;
 const SLOW_STEP: f64 = 1.5;
 /// A change in step time by the first factor is traced. From the second, the cost is measured anew.
 const CHANGE: [f64; 2] = [1.25, 2.0];
@@ -89,6 +91,8 @@ pub(super) struct Controller {
     wants_extra: bool,
     last_extra: Option<u64>,
     all_seconds: f64,
+    /// `all_seconds` when the overhead was last said.
+    reported_seconds: f64,
     /// The untraced time of the steps that were traced, since the cost was last measured anew and in all.
     traced_seconds: [f64; 2],
     /// What tracing had cost until then.
@@ -113,6 +117,7 @@ impl Controller {
             wants_extra: false,
             last_extra: None,
             all_seconds: 0.0,
+            reported_seconds: 0.0,
             traced_seconds,
             earlier_seconds,
         }
@@ -200,12 +205,13 @@ impl Controller {
         Some((Weight::Steps(0), true))
     }
 
-    /// Returns the overhead, whenever a sample has been measured.
+    /// Returns the overhead, whenever a sample has been measured and now and then between.
     pub(super) fn end_step(&mut self, seconds: f64) -> Option<Overhead> {
         self.all_seconds += if self.step > 0 { seconds } else { 0.0 };
         let Some(sample) = &mut self.sample else {
             self.add_untraced(seconds);
-            return self.measure_first_steps();
+            let is_due = self.all_seconds > REPORT_AGAIN_AT * self.reported_seconds;
+            return self.measure_first_steps().or_else(|| is_due.then(|| self.overhead()).flatten());
         };
         sample.seconds.push(seconds);
         let sample = self.sample.take_if(|sample| self.step >= sample.measured_until)?;
@@ -237,7 +243,8 @@ impl Controller {
         self.overhead()
     }
 
-    fn overhead(&self) -> Option<Overhead> {
+    fn overhead(&mut self) -> Option<Overhead> {
+        self.reported_seconds = self.all_seconds;
         let (cost, [lately, ever]) = (self.cost.estimate()?, self.traced_seconds);
         let whole = Estimate {
             share: (self.earlier_seconds.share + cost.share * lately) / self.all_seconds,
@@ -335,6 +342,7 @@ mod tests {
         job.run(20, 0.016, 0.005, 0.03);
         assert!((0.25..0.4).contains(&job.reported.unwrap().of_a_traced_step));
         assert_eq!(job.run(300, 0.016, 0.005, 0.03), 0.0);
+        assert!((0.006..0.01).contains(&job.reported.unwrap().whole.share));
     }
 
     #[test]

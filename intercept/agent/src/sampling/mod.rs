@@ -71,6 +71,8 @@ pub(crate) struct Sampling {
     stamp: AtomicU64,
     level: AtomicU8,
     has_launched: AtomicBool,
+    /// When the job's second step began, since 1970, or 0.
+    pub(crate) warm_ns: AtomicU64,
     /// Whether the job's steps are found by watching its launches.
     pub(crate) needs_launches: AtomicBool,
     switch: AtomicFn<fn() -> Switch>,
@@ -91,6 +93,7 @@ impl Sampling {
             stamp: AtomicU64::new(NONE.into()),
             level: AtomicU8::new(Level::Tracing as u8),
             has_launched: AtomicBool::new(false),
+            warm_ns: AtomicU64::new(0),
             needs_launches: AtomicBool::new(false),
             switch: AtomicFn::none(),
             state: Mutex::new(State {
@@ -208,6 +211,9 @@ impl Sampling {
         // The framework's hooks also come by within a step that has a range.
         if state.step.is_some_and(|previous| previous.0 == step) && !is_back_from_slices {
             return None;
+        }
+        if step == 2 {
+            self.warm_ns.store(unix_now_ns(), Relaxed);
         }
         let (previous, ended) = (state.step.replace((step, now)), state.step_ended.take());
         let seconds = previous.map(|(_, began)| ended.unwrap_or(now).saturating_duration_since(began).as_secs_f64());
