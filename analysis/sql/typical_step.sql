@@ -1,10 +1,10 @@
 -- Where the median step's time went, on each process's busiest GPU. The parts add up to the median of step_percentiles.
 -- They are the means of the steps within 2% of that median, or else those of the nearest step. With no steps, each process
 -- counts as one. Short gaps are those under a millisecond, as between launches; in long ones the host did something else.
--- Of a job with more than 100,000 steps on all its GPUs, about that many are looked at.
+-- Of a job with more than 100,000 steps on all its GPUs, about that many are looked at. The left side of a join is held in memory.
 WITH traced AS (
     SELECT gpu_time.*, p50_ns, abs(duration_ns - p50_ns) AS distance_ns
-    FROM gpu_time CROSS JOIN step_percentiles
+    FROM step_percentiles CROSS JOIN gpu_time
     WHERE p50_ns IS NULL OR (step IS NOT NULL AND partial IS NULL)
 ),
 nearest AS (
@@ -16,7 +16,7 @@ chosen AS (
         sum(duration_ns) AS duration_ns, sum(kernels + copies) AS pieces, sum(compute_ns) AS compute_ns,
         sum(exposed_comm_ns) AS exposed_comm_ns, sum(exposed_copy_ns) AS exposed_copy_ns, sum(idle_ns) AS idle_ns,
         sum(short_gaps_ns) AS short_gaps_ns, max(CASE WHEN p50_ns IS NOT NULL THEN idle_before_ns END) AS idle_before_ns
-    FROM traced CROSS JOIN nearest
+    FROM nearest CROSS JOIN traced
     WHERE p50_ns IS NULL OR (distance_ns <= 0.02 * p50_ns AND (step % stride + pid % stride) % stride = 0)
         OR (distance_ns = nearest_ns AND (nearest_ns > 0 OR step = nearest_step))
     GROUP BY run, pid, 3, device
