@@ -1,6 +1,7 @@
 //! `gputap convert`, and the formats that it and the `file` sink write.
 
 mod bad_files;
+mod cases;
 mod cuts;
 mod other_readers;
 mod round_trips;

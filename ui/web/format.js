@@ -23,7 +23,8 @@ export const signedTime = (ns) => (ns === 0 ? "0" : `${ns < 0 ? "−" : "+"}${ti
  * @type {(ns: number, grain: number) => string}
  */
 export function clock(ns, grain) {
-  const digits = Math.min(9, Math.max(0, Math.ceil(9 - Math.log10(grain) - 1e-6)));
+  const needed = Math.min(9, Math.max(0, Math.ceil(9 - Math.log10(grain) - 1e-6)));
+  const digits = needed > 3 ? 3 * Math.ceil(needed / 3) : needed;
   const [whole, fraction] = (Math.abs(ns) / 1e9).toFixed(digits).split(".");
   const [seconds, rest] = [Number(whole), fraction ? `.${fraction.replace(/(\d{3})(?=\d)/g, "$1 ")}` : ""];
   const two = (/** @type {number} */ number) => String(Math.floor(number)).padStart(2, "0");

@@ -25,12 +25,18 @@ pub struct RangeTracker {
     step_marker: Regex,
     stacks: HashMap<i64, Vec<OpenRange>>,
     step: Option<LatestStep>,
+    first_step: i64,
 }
 
 impl RangeTracker {
     /// `step_marker` matches the names of the ranges that are steps.
     pub fn new(step_marker: Regex) -> Self {
-        Self { step_marker, stacks: HashMap::default(), step: None }
+        Self { step_marker, stacks: HashMap::default(), step: None, first_step: 0 }
+    }
+
+    /// For a process whose earlier steps are in another file.
+    pub fn counting_from(self, first_step: i64) -> Self {
+        Self { first_step, ..self }
     }
 
     fn step_at(&self, time_ns: i64) -> Option<LatestStep> {
@@ -50,7 +56,7 @@ impl RangeTracker {
         let is_nested = self.step_at(row.start_ns).is_some_and(|step| end_ns <= step.end_ns);
         row.is_step = (row.kind == "range" || row.kind == "span") && !is_nested && self.step_marker.is_match(&row.name);
         if row.is_step {
-            self.step = Some(LatestStep { number: self.step.map_or(0, |step| step.number + 1), end_ns });
+            self.step = Some(LatestStep { number: self.step.map_or(self.first_step, |step| step.number + 1), end_ns });
         }
         row.step = if row.is_step { self.step } else { self.step_at(row.start_ns) }.map(|step| step.number);
         let depth = self.stack_at(row.tid, row.start_ns).len();

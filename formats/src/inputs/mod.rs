@@ -73,7 +73,7 @@ impl Inputs {
         }
         // Thread traces come last, so that their processes are known, and so are the traces that other inputs hold.
         self.thread_traces.read(&mut recording, decode_thread_trace)?;
-        recording.finish();
+        recording.finish()?;
         Ok(recording)
     }
 }

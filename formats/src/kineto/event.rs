@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::number::{Integer, nanoseconds};
+use super::number::{Integer, Pid, nanoseconds};
 use super::scopes::{OperatorArguments, PYTHON};
 use crate::common::copies::copy_named;
 use crate::common::extras::JsonObject;
@@ -41,7 +41,7 @@ pub(super) struct Event<'a> {
     pub(super) cat: Cow<'a, str>,
     #[serde(borrow)]
     pub(super) name: Cow<'a, str>,
-    pub(super) pid: Integer,
+    pub(super) pid: Pid,
     pub(super) tid: Integer,
     #[serde(borrow)]
     ts: Option<&'a RawValue>,
@@ -73,6 +73,10 @@ impl Event<'_> {
             "cuda_runtime" | "runtime" if self.name.starts_with("hip") => self.call(args, text!("hip_runtime"))?.into(),
             "cuda_runtime" | "runtime" => self.call(args, text!("cuda_runtime"))?.into(),
             "cuda_driver" => self.call(args, text!("cuda_driver"))?.into(),
+            // Older releases call a step an operator.
+            "cpu_op" | "operator" if self.name.starts_with("ProfilerStep#") && args.gputap.is_none() => {
+                self.range()?.into()
+            }
             "cpu_op" | "operator" => self.operator(args)?.into(),
             PYTHON => self.call(args, text!(PYTHON))?.into(),
             "user_annotation" => self.range()?.into(),
@@ -89,7 +93,7 @@ impl Event<'_> {
     }
 
     fn device(&self, args: &Arguments) -> Option<i32> {
-        args.device.as_i32().or(self.pid.as_i32())
+        args.device.as_i32().or(self.pid.number.as_i32())
     }
 
     fn stream(&self, args: &Arguments) -> Option<i64> {

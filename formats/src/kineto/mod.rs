@@ -5,6 +5,7 @@ mod event;
 mod number;
 mod read;
 mod scopes;
+mod streams;
 mod write;
 
 use gputap_tables::Table;

@@ -20,6 +20,23 @@ impl Integer {
     }
 }
 
+/// An event's process. Where several ranks' traces were merged, each has a label, as in `[TP01] 4101`.
+#[derive(Default, Deserialize)]
+#[serde(from = "Value")]
+pub(super) struct Pid {
+    pub(super) label: String,
+    pub(super) number: Integer,
+}
+
+impl From<Value> for Pid {
+    fn from(value: Value) -> Self {
+        match value.as_str().and_then(|text| text.strip_prefix('[')?.split_once(']')) {
+            Some((label, number)) => Self { label: label.into(), number: Integer(number.trim().parse().ok()) },
+            None => Self { label: String::new(), number: value.into() },
+        }
+    }
+}
+
 /// Parses a decimal number of microseconds without a float, which would round it.
 pub(super) fn nanoseconds(microseconds: &str) -> Option<i64> {
     let text = microseconds.trim_matches('"');

@@ -1,4 +1,5 @@
-//! Reads a trace. A trace from torch.profiler holds one process, whose rank and base time may come after its events.
+//! Reads a trace. A trace from torch.profiler holds one process, or several under labels. The rank and the base time
+//! may come after the events.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
@@ -10,15 +11,16 @@ use serde::Deserialize;
 use super::collectives::CollectiveCall;
 use super::event::{Arguments, Event};
 use super::number::Integer;
+use super::streams::Streams;
 use super::{NOTE_EVENT, native_columns};
 use crate::reading::json::JsonWalker;
-use crate::reading::{Recording, shift_start};
+use crate::reading::{Recording, Repair, shift_start};
 
 /// A later time than this, which is in 2001, is Unix time. No clock that counts from boot gets so far.
 const MIN_UNIX_NS: i64 = 1_000_000_000_000_000_000;
 const MAX_NAMES: usize = 10_000;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct DeviceProperties {
     id: i32,
@@ -44,7 +46,9 @@ impl From<DeviceProperties> for Device {
 }
 
 /// The name of a thread, or without a tid, the name of a process.
+#[derive(Clone)]
 struct TrackName {
+    label: String,
     pid: i64,
     tid: Option<i64>,
     name: Text,
@@ -52,9 +56,11 @@ struct TrackName {
 
 #[derive(Default)]
 struct Reader {
-    /// The process of the events that gputap did not write.
-    foreign: Option<usize>,
-    pid: Option<i64>,
+    /// The processes of the events that gputap did not write, by their labels.
+    foreign: BTreeMap<String, usize>,
+    /// By the same labels.
+    pids: BTreeMap<String, i64>,
+    streams: Streams,
     rank: Option<i32>,
     world_size: Option<i32>,
     base_ns: i64,
@@ -67,10 +73,10 @@ struct Reader {
 }
 
 impl Reader {
-    fn foreign_process(&mut self, recording: &mut Recording) -> Result<usize> {
-        match self.foreign {
-            Some(process) => Ok(process),
-            None => Ok(*self.foreign.insert(recording.add_process(0)?)),
+    fn foreign_process(&mut self, label: &str, recording: &mut Recording) -> Result<usize> {
+        match self.foreign.get(label) {
+            Some(&process) => Ok(process),
+            None => recording.add_process(0).inspect(|&process| _ = self.foreign.insert(label.into(), process)),
         }
     }
 
@@ -80,8 +86,8 @@ impl Reader {
             ("M", NOTE_EVENT, Some(note)) => return recording.add_note(note),
             ("M", "process_name" | "thread_name", _) if self.names.len() < MAX_NAMES => {
                 let tid = event.tid.0.filter(|_| event.name == "thread_name");
-                if let (Some(pid), Some(name)) = (event.pid.0, args.name.as_str()) {
-                    self.names.push(TrackName { pid, tid, name: name.trim().into() });
+                if let (Some(pid), Some(name)) = (event.pid.number.0, args.name.as_str()) {
+                    self.names.push(TrackName { label: event.pid.label.clone(), pid, tid, name: name.trim().into() });
                 }
                 return Ok(());
             }
@@ -104,13 +110,17 @@ impl Reader {
         {
             self.has_unix_clock |= start_ns > MIN_UNIX_NS;
         }
-        if matches!(row, AnyRow::ApiCall(_) | AnyRow::Marker(_)) {
-            self.pid = self.pid.or(event.pid.0);
+        let label = &event.pid.label;
+        if let (AnyRow::ApiCall(_) | AnyRow::Marker(_), Some(pid)) = (&row, event.pid.number.0)
+            && !self.pids.contains_key(label)
+            && self.pids.len() < MAX_NAMES
+        {
+            self.pids.insert(label.clone(), pid);
         }
         if let (AnyRow::Kernel(kernel), None) = (&row, &args.gputap)
             && is_collective(&kernel.name)
         {
-            let (call, process) = (event.arguments::<CollectiveCall>()?, self.foreign_process(recording)?);
+            let (call, process) = (event.arguments::<CollectiveCall>()?, self.foreign_process(label, recording)?);
             recording.add(process, call.row(kernel).into())?;
             if let Some(row) = call.communicator()
                 && self.communicators.len() < MAX_NAMES
@@ -118,7 +128,15 @@ impl Reader {
                 self.communicators.insert(row.communicator.clone(), row);
             }
         }
-        recording.add_record(row, args.gputap.as_ref(), native_columns, |recording| self.foreign_process(recording))
+        match row {
+            AnyRow::Kernel(kernel) if args.gputap.is_none() => {
+                let process = self.foreign_process(label, recording)?;
+                let Some((settled, is_cut)) = self.streams.add(process, kernel) else { return Ok(()) };
+                recording.count_repairs(Repair::Overlong, is_cut.into());
+                recording.add(process, settled.into())
+            }
+            _ => recording.add_record(row, args.gputap.as_ref(), native_columns, |it| self.foreign_process(label, it)),
+        }
     }
 
     fn document(&mut self, json: &mut JsonWalker<impl BufRead>, recording: &mut Recording) -> Result<()> {
@@ -148,12 +166,21 @@ impl Reader {
         })
     }
 
-    fn finish(self, recording: &mut Recording) -> Result<()> {
-        let Some(process) = self.foreign else { return Ok(()) };
-        let info = recording.process_mut(process);
-        info.pid = self.pid.unwrap_or(0);
+    fn finish(mut self, recording: &mut Recording) -> Result<()> {
+        self.streams.drain().into_iter().try_for_each(|(process, kernel)| recording.add(process, kernel.into()))?;
+        // A merged trace has the header of only one of its ranks.
+        if self.foreign.len() > 1 {
+            (self.rank, self.world_size) = (None, None);
+        }
+        self.foreign.iter().try_for_each(|(label, &process)| self.describe(label, process, recording))
+    }
+
+    fn describe(&self, label: &str, process: usize, recording: &mut Recording) -> Result<()> {
+        let (info, own_pid) = (recording.process_mut(process), self.pids.get(label).copied());
+        info.pid = own_pid.unwrap_or(0);
         info.rank = self.rank;
-        info.host = self.host;
+        info.host = self.host.clone();
+        info.may_have_cycles = true;
         info.base_ns = self.base_ns;
         info.has_unix_clock = self.has_unix_clock || self.base_ns > MIN_UNIX_NS;
         info.has_raw_grids = true;
@@ -163,14 +190,14 @@ impl Reader {
             member: self.rank,
             ..Default::default()
         };
-        for mut row in self.communicators.into_values().chain(Some(world).filter(|world| world.size > Some(1))) {
+        for mut row in self.communicators.values().cloned().chain(Some(world).filter(|world| world.size > Some(1))) {
             let own_index = |ranks: &str| ranks.split(' ').position(|rank| rank.parse().ok() == self.rank);
             row.member = row.member.or(row.ranks.as_deref().and_then(own_index).map(|index| index as i32));
             recording.add(process, row.into())?;
         }
         let mut named = BTreeSet::new();
-        for TrackName { pid, tid, name } in self.names {
-            if Some(pid) != self.pid || !named.insert(tid) {
+        for TrackName { pid, tid, name, .. } in self.names.iter().filter(|name| name.label == label).cloned() {
+            if Some(pid) != own_pid || !named.insert(tid) {
                 continue;
             }
             match tid {
@@ -178,12 +205,13 @@ impl Reader {
                 None => recording.process_mut(process).program = name,
             }
         }
-        self.devices.into_iter().try_for_each(|device| recording.add(process, Device::from(device).into()))
+        self.devices.iter().cloned().try_for_each(|device| recording.add(process, Device::from(device).into()))
     }
 }
 
 pub(crate) fn read(input: impl BufRead, recording: &mut Recording) -> Result<()> {
     let (mut json, mut reader) = (JsonWalker::new(input), Reader::default());
     let outcome = reader.document(&mut json, recording).with_context(|| json.position());
+    recording.count_repairs(Repair::Unescaped, json.repaired);
     reader.finish(recording).and(outcome)
 }

@@ -1,24 +1,25 @@
 //! Reads a JSON document of any size. The walker steps through objects and arrays, and hands each small value to serde.
 
 use std::io::{self, BufRead, ErrorKind};
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
-use regex::bytes::Regex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::file::MAX_RECORD_BYTES;
+use super::repair::{NOT_FINITE, ends_a_string, repaired};
 
 pub(crate) struct JsonWalker<R> {
     input: R,
     line: u64,
     value: Vec<u8>,
+    /// How many values had names that were not escaped.
+    pub(crate) repaired: u64,
 }
 
 impl<R: BufRead> JsonWalker<R> {
     pub(crate) fn new(input: R) -> Self {
-        Self { input, line: 1, value: Vec::new() }
+        Self { input, line: 1, value: Vec::new(), repaired: 0 }
     }
 
     /// The current line, for an error message.
@@ -67,16 +68,22 @@ impl<R: BufRead> JsonWalker<R> {
         Ok(())
     }
 
-    fn scan_value(&mut self, keep: bool) -> Result<()> {
+    /// Returns whether a string in the value may lack an escape.
+    fn scan_value(&mut self, keep: bool) -> Result<bool> {
         self.value.clear();
         self.peek()?;
-        let (mut depth, mut in_string, mut escaped) = (0_u64, false, false);
+        let (mut depth, mut in_string, mut escaped, mut after_string, mut is_suspect) =
+            (0_u64, false, false, false, false);
         let is_whole = self.scan(keep, |byte| {
+            if after_string && !byte.is_ascii_whitespace() {
+                (after_string, in_string) = (false, !ends_a_string(byte));
+                is_suspect |= in_string;
+            }
             match byte {
-                _ if escaped => escaped = false,
+                _ if escaped => (escaped, is_suspect) = (false, is_suspect || !matches!(byte, b'"' | b'\\' | b'n')),
                 b'\\' if in_string => escaped = true,
-                b'"' => in_string = !in_string,
-                _ if in_string => {}
+                b'"' => (in_string, after_string) = (!in_string, in_string),
+                _ if in_string => is_suspect |= byte < b' ',
                 b'{' | b'[' => depth += 1,
                 b',' | b'}' | b']' if depth == 0 => return Some(0),
                 b'}' | b']' => depth -= 1,
@@ -87,25 +94,24 @@ impl<R: BufRead> JsonWalker<R> {
         if !is_whole {
             bail!(io::Error::from(ErrorKind::UnexpectedEof));
         }
-        Ok(())
+        Ok(is_suspect)
     }
 
     pub(crate) fn skip(&mut self) -> Result<()> {
-        self.scan_value(false)
+        self.scan_value(false).map(drop)
     }
 
     /// Reads the next value. Profilers write names as they find them, so bytes that are not UTF-8 are replaced.
     pub(crate) fn read<'a, T: Deserialize<'a>>(&'a mut self) -> Result<T> {
-        self.scan_value(true)?;
+        let is_suspect = self.scan_value(true)?;
         if std::str::from_utf8(&self.value).is_err() {
             self.value = String::from_utf8_lossy(&self.value).into_owned().into();
         }
-        // Kineto writes `inf` or `nan` as the bandwidth of a copy that took no time, which is not valid JSON.
-        static NOT_FINITE: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"(?i-u)(":\s*)-?(?:nan|inf|infinity)(\s*[,}])"#).expect("the pattern is valid")
-        });
-        if NOT_FINITE.is_match(&self.value) && serde_json::from_slice::<IgnoredAny>(&self.value).is_err() {
-            self.value = NOT_FINITE.replace_all(&self.value, b"${1}null$2").into_owned();
+        if (is_suspect || NOT_FINITE.is_match(&self.value))
+            && serde_json::from_slice::<IgnoredAny>(&self.value).is_err()
+        {
+            self.value = repaired(&self.value);
+            self.repaired += u64::from(is_suspect);
         }
         // serde's line and column count from the start of this value, and would mislead.
         let cause = |error: serde_json::Error| {

@@ -8,10 +8,12 @@ mod file;
 pub(crate) mod json;
 mod process;
 mod recording;
+mod repair;
 mod replay;
 mod row_bytes;
 pub(crate) mod sort;
 
 pub(crate) use file::{InputFile, InputFormat, MAX_RECORD_BYTES, Progress, skip_byte_order_mark};
+pub(crate) use recording::Repair;
 pub use recording::{ReadSettings, Recording};
 pub(crate) use replay::shift_start;

@@ -7,13 +7,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
-use gputap_tables::{AnyRow, Loss, Origin, Text, printable, text};
+use gputap_tables::{AnyRow, Kernel, Loss, Origin, Text, Transfer, counted, printable, text};
 
 use super::file::{InputFile, InputFormat};
-use super::process::{ProcessInfo, assign_ranks, exclude_duplicates};
+use super::process::{ProcessInfo, assign_ranks, exclude_duplicates, join_cycles};
+use super::shift_start;
 use super::sort::Sorter;
 
 const MAX_PROCESSES: usize = 100_000;
+/// So much work with no start can wait for a row that has one.
+const MAX_UNTIMED: usize = 10_000;
 const MAX_SKIPPED_KINDS: usize = 40;
 /// GPU work is sorted this much later than it began, so that it follows its launch even if the clocks differ.
 const GPU_DELAY_NS: i64 = 100_000_000;
@@ -32,6 +35,24 @@ pub struct ReadSettings {
     pub steps: Option<RangeInclusive<i64>>,
 }
 
+/// A fault of an input that is put right.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Repair {
+    Unescaped,
+    Untimed,
+    Overlong,
+}
+
+impl Repair {
+    fn in_words(self) -> &'static str {
+        match self {
+            Self::Unescaped => "had a name that is not valid JSON, which was mended",
+            Self::Untimed => "had no usable times, and got no duration",
+            Self::Overlong => "far outlasted the next kernel of the same stream, and got cut to the start of the next",
+        }
+    }
+}
+
 /// Everything that the inputs hold. Readers refer to a process by its index in `processes`.
 pub struct Recording {
     pub(super) settings: ReadSettings,
@@ -44,6 +65,7 @@ pub struct Recording {
     is_reading_parquet: bool,
     rows: u64,
     skipped: BTreeMap<String, u64>,
+    repairs: BTreeMap<Repair, u64>,
     /// The folders of the thread traces whose decoded rows were among the inputs.
     decoded_traces: BTreeSet<String>,
 }
@@ -108,6 +130,7 @@ impl Recording {
             is_reading_parquet: false,
             rows: 0,
             skipped: BTreeMap::new(),
+            repairs: BTreeMap::new(),
             decoded_traces: BTreeSet::new(),
         }
     }
@@ -139,9 +162,28 @@ impl Recording {
     }
 
     /// Called once all inputs are read.
-    pub(crate) fn finish(&mut self) {
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        (0..self.processes.len()).try_for_each(|process| self.add_untimed(process))?;
         exclude_duplicates(&mut self.processes);
+        join_cycles(&mut self.processes);
         assign_ranks(&mut self.processes);
+        for (repair, &count) in self.repairs.iter().filter(|(_, count)| **count > 0) {
+            tracing::warn!("{} {}", counted(count, "record", "records"), repair.in_words());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn count_repairs(&mut self, repair: Repair, count: u64) {
+        *self.repairs.entry(repair).or_default() += count;
+    }
+
+    /// Gives the work that has no start that of the last row of its process that had one.
+    fn add_untimed(&mut self, process: usize) -> Result<()> {
+        for mut row in std::mem::take(&mut self.processes[process].untimed) {
+            shift_start(&mut row, self.processes[process].last_start_ns);
+            self.add_in_order(process, row)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn current_path(&self) -> &Path {
@@ -244,13 +286,35 @@ impl Recording {
             AnyRow::Step(step) if self.settings.recomputes => (step.launches, step.sampled) = (None, None),
             AnyRow::ThreadTrace(trace) => self.decoded_traces.extend(trace.folder.as_deref().map(str::to_owned)),
             AnyRow::Counter(_) | AnyRow::PcSample(_) => info.has_dispatch_data = true,
+            AnyRow::Marker(marker) if !info.is_correlated => {
+                info.steps += i64::from(self.settings.step_marker.is_match(&marker.name));
+            }
+            AnyRow::Kernel(Kernel { start_ns, duration_ns, .. })
+            | AnyRow::Transfer(Transfer { start_ns, duration_ns, .. })
+                if !info.is_correlated && (duration_ns.is_none() || (*start_ns, *duration_ns) == (0, Some(0))) =>
+            {
+                // Where the GPU gave no times, profilers write zeros.
+                *duration_ns = None;
+                *self.repairs.entry(Repair::Untimed).or_default() += 1;
+                if *start_ns == 0 {
+                    info.untimed.push(row);
+                    let can_wait = info.span.is_none() && info.untimed.len() < MAX_UNTIMED;
+                    return if can_wait { Ok(()) } else { self.add_untimed(process) };
+                }
+            }
             _ => {}
         }
+        self.add_in_order(process, row)
+    }
+
+    fn add_in_order(&mut self, process: usize, row: AnyRow) -> Result<()> {
+        let info = &mut self.processes[process];
         let timing = Timing::of(&row, self.settings.recomputes);
         // A Python function may have begun long before the recording.
         let is_python = matches!(&row, AnyRow::ApiCall(call) if call.domain == crate::kineto::PYTHON);
         if let Some(timing) = timing.as_ref().filter(|_| !is_python) {
             let (first_ns, last_ns) = info.span.unwrap_or((i64::MAX, i64::MIN));
+            info.last_start_ns = timing.start_ns;
             info.span = Some((first_ns.min(timing.start_ns), last_ns.max(timing.end_ns())));
         }
         self.rows += 1;

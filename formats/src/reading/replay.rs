@@ -3,7 +3,7 @@
 use anyhow::Result;
 use gputap_core::correlate::{Correlator, Delivery, Launch, LaunchBudget, RangeTracker, WorkInfo};
 use gputap_core::{Run, Source, SourceOutput};
-use gputap_tables::{AnyRow, ApiCall, Origin, Process, text};
+use gputap_tables::{AnyRow, ApiCall, Origin, Phase, Process, text};
 
 use super::process::ProcessInfo;
 use super::recording::Recording;
@@ -104,6 +104,14 @@ impl ProcessReplay<'_> {
     fn end(self, output: &mut SourceOutput) {
         output.flush();
         let ProcessInfo { origin: None, span: Some((start_ns, end_ns)), base_ns, .. } = *self.info else { return };
+        if let Some(cycle) = self.info.cycle {
+            let duration_ns = start_ns.saturating_add(base_ns).saturating_sub(cycle.after_ns);
+            let (name, step) = (text!("unrecorded"), (cycle.first_step > 0).then(|| cycle.first_step - 1));
+            output.push(
+                self.correlator.origin(),
+                &Phase { name, start_ns: cycle.after_ns, duration_ns, step, host_range: None },
+            );
+        }
         let row = Process {
             name: self.info.program.clone(),
             start_ns: start_ns.saturating_add(base_ns),
@@ -143,7 +151,8 @@ impl<F: Fn(u64) + Send> Source for Replay<F> {
                 index,
                 info,
                 correlator: Correlator::new(origin, delivery, &LaunchBudget::default()),
-                ranges: RangeTracker::new(settings.step_marker.clone()),
+                ranges: RangeTracker::new(settings.step_marker.clone())
+                    .counting_from(info.cycle.map_or(0, |it| it.first_step)),
                 scopes: Scopes::new(),
                 after_aggregate: false,
             }

@@ -42,10 +42,9 @@ function own(row, chosen, launch) {
     ["In the range", row.marker ?? row.host_range],
     ["In the call", row.host_call],
     ["Known from", row.is_exact != null && (row.is_exact ? "a timer" : "a sample of the stack")],
-    [
-      "Size",
-      row.bytes != null && `${format.bytes(row.bytes)}, ${row.source_memory ?? "?"} to ${row.target_memory ?? "?"}`,
-    ],
+    ["Size", row.bytes < 1e3 && row.bytes != null ? format.counted(row.bytes, "byte") : format.bytes(row.bytes)],
+    ["From", row.source_memory],
+    ["To", row.target_memory],
     ["Grid, in threads", size(row, "grid_threads")],
     ["Block", size(row, "block")],
     ["Registers", row.registers],

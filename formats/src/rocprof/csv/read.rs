@@ -16,6 +16,8 @@ enum Sheet {
     Regions,
     Counters,
     Kernels,
+    /// From rocprofv3's forerunner, `rocprof`.
+    OldKernels,
     Copies,
     Allocations,
     Samples,
@@ -24,7 +26,8 @@ enum Sheet {
 }
 
 fn sheet(head: &[u8]) -> Option<(Header, Sheet)> {
-    const MARKS: [(Sheet, [&str; 2]); 8] = [
+    const MARKS: [(Sheet, [&str; 2]); 9] = [
+        (Sheet::OldKernels, ["KernelName", "BeginNs"]),
         (Sheet::Counters, ["Counter_Name", "Counter_Value"]),
         (Sheet::Kernels, ["Kernel_Name", "Kind"]),
         (Sheet::Regions, ["Domain", "Function"]),
@@ -51,8 +54,6 @@ pub(crate) fn recognizes(head: &[u8]) -> bool {
 
 fn times(row: &mut Row) -> Result<(i64, Option<i64>)> {
     let (start_ns, end_ns) = (row.time("Start_Timestamp")?, row.time("End_Timestamp")?);
-    // Work that could not be timed ends at 0.
-    ensure!(end_ns >= start_ns || end_ns == 0, "End_Timestamp is before Start_Timestamp");
     Ok((start_ns, duration(start_ns, end_ns)))
 }
 
@@ -80,6 +81,28 @@ fn kernel(row: &mut Row) -> Result<Kernel> {
         scalar_registers: row.integer("SGPR_Count")?,
         shared_bytes: row.integer("LDS_Block_Size")?.or(row.integer("Group_Segment_Size")?),
         scratch_bytes: row.integer("Scratch_Size")?.or(row.integer("Private_Segment_Size")?),
+        ..Kernel::default()
+    })
+}
+
+/// Its grid and its workgroup are totals over all axes.
+fn old_kernel(row: &mut Row) -> Result<Kernel> {
+    let (start_ns, end_ns) = (row.time("BeginNs")?, row.time("EndNs")?);
+    Ok(Kernel {
+        name: row.name("KernelName"),
+        start_ns,
+        duration_ns: duration(start_ns, end_ns),
+        dispatch_id: row.integer("Index")?.map(|index: i64| index.saturating_add(1)),
+        device: row.integer("gpu-id")?,
+        queue: row.integer("queue-id")?,
+        tid: row.integer("tid")?,
+        grid_threads_x: row.integer("grd")?,
+        block_x: row.integer("wgr")?,
+        registers: row.integer("arch_vgpr")?,
+        accum_registers: row.integer("accum_vgpr")?,
+        scalar_registers: row.integer("sgpr")?,
+        shared_bytes: row.integer("lds")?,
+        scratch_bytes: row.integer("scr")?,
         ..Kernel::default()
     })
 }
@@ -113,6 +136,7 @@ fn record(sheet: Sheet, row: &mut Row) -> Result<AnyRow> {
             }
             .into()
         }
+        Sheet::OldKernels => old_kernel(row)?.into(),
         Sheet::Copies => {
             let copy = copy_between(
                 &row.text("Direction"),
@@ -196,7 +220,8 @@ impl Set {
                 });
             }
         } else {
-            let (record, pid, tid) = (record(sheet, row)?, row.integer("Process_Id")?, row.integer("Thread_Id")?);
+            let pid_column = if sheet == Sheet::OldKernels { "pid" } else { "Process_Id" };
+            let (record, pid, tid) = (record(sheet, row)?, row.integer(pid_column)?, row.integer("Thread_Id")?);
             let extras = Some(row.text(EXTRAS)).filter(|extras| !extras.trim().is_empty());
             let extras = extras
                 .map(|extras| serde_json::from_str(&extras))
