@@ -120,8 +120,12 @@ impl Writer {
         let file = match self.open.entry(batch.table()) {
             Entry::Occupied(file) => file.into_mut(),
             Entry::Vacant(place) => {
-                self.folder.restore()?;
-                let segment = Segment::begin(&self.folder, batch.table(), &self.host, self.has_journals)?;
+                let begin = || {
+                    self.folder.restore()?;
+                    Segment::begin(&self.folder, batch.table(), &self.host, self.has_journals)
+                };
+                // A deletion that is under way may take the folder again between the two.
+                let segment = (0..4).find_map(|_| begin().ok()).map_or_else(begin, Ok)?;
                 place.insert(OpenFile { segment, receipt: None })
             }
         };

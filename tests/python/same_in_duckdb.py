@@ -23,12 +23,16 @@ def is_same(ours, theirs):
     return ours == theirs
 
 
+def names(row):
+    return [str(cell) for cell in [*row[:4], *(cell for cell in row[4:] if cell is None or isinstance(cell, str))]]
+
+
 def compare(sql, job):
     ours = [list(row.values()) for row in json.loads(said("query", folder, sql, "-f", "json", "--job", job))]
     theirs = duckdb.sql(sql).fetchall()
     assert len(ours) == len(theirs), (sql, ours, theirs)
     if "ORDER BY" not in sql.splitlines()[-1]:
-        ours, theirs = (sorted(rows, key=lambda row: [str(cell) for cell in row[:4]]) for rows in (ours, theirs))
+        ours, theirs = (sorted(rows, key=names) for rows in (ours, theirs))
     for mine, other in zip(ours, theirs, strict=True):
         assert all(is_same(*pair) for pair in zip(mine, other, strict=True)), (sql, mine, other)
     return len(ours)
