@@ -8,10 +8,10 @@ use clap::{Arg, CommandFactory, Parser};
 use crate::arguments::Arguments;
 
 /// Their flags that gputap lacks. One that ends in a dash stands for all that start so.
-const LACKING: &str = "-E --extra-counters --scratch-memory-trace --kokkos-trace --rocdecode-trace --rocjpeg-trace \
-    --hip-compiler-trace --hsa- -D --summary- -u --perfetto- --rocm-root --sdk- --readlink --realpath --benchmark-mode \
-    -A --agent-index --agent-index-value --suppress-marker-preload --echo --disable-signal-handlers \
-    --minimum-output-data --attach- --att- --start-marker --end-marker";
+const LACKING: &str = "-E --extra-counters --kokkos-trace --rocdecode-trace --rocjpeg-trace --hip-compiler-trace --hsa- \
+    --summary- --perfetto- --rocm-root --sdk- --readlink --realpath --benchmark-mode -A --agent-index \
+    --agent-index-value --suppress-marker-preload --echo --minimum-output-data --attach- --att- --start-marker \
+    --end-marker";
 
 fn truth(word: &str) -> Option<bool> {
     let is_among = |words: [&str; 6]| words.iter().any(|known| known.eq_ignore_ascii_case(word));

@@ -16,6 +16,7 @@ const RECORDER: &str = "flight_recorder";
 
 pub(crate) fn of_capture(flags: &CaptureFlags) -> Result<Config> {
     let (mut config, trace) = (of_output(&flags.output)?, &flags.trace);
+    flags.internals.note();
     let kinds = [
         (trace.kernel_trace, Trace::Kernel),
         (trace.memory_copy_trace, Trace::Copy),

@@ -4,6 +4,7 @@ use gputap_core::{LedgerReport, LossCause, NO_ROOM};
 use gputap_formats::Statistics;
 use gputap_tables::{IN_RUN, Table, counted, describe_loss, grouped, human_time, printable};
 
+use crate::arguments::TimeUnit;
 use crate::totals::{Share, Summary, Totals};
 
 pub(crate) const NO_LOSS: &str = "Lost nothing";
@@ -13,13 +14,31 @@ const NAME_WIDTH: usize = 80;
 /// A path is shown whole, since its end says the most.
 const PATH_WIDTH: usize = 4096;
 
+/// A line of the statistics, or their header, with its times in another unit.
+fn in_unit(mut line: [String; 8], unit: Option<TimeUnit>) -> [String; 8] {
+    const TIMES: [usize; 5] = [2, 3, 5, 6, 7];
+    let (suffix, unit_ns) = match unit {
+        Some(TimeUnit::Sec) => ("Sec", 1e9),
+        Some(TimeUnit::Msec) => ("Ms", 1e6),
+        Some(TimeUnit::Usec) => ("Us", 1e3),
+        Some(TimeUnit::Nsec) | None => return line,
+    };
+    for column in TIMES {
+        let scaled = line[column].parse().map(|time_ns: f64| format!("{:.6}", time_ns / unit_ns));
+        line[column] = scaled.unwrap_or_else(|_| line[column].replace("Ns", suffix));
+    }
+    line
+}
+
 impl Summary {
     fn statistics(&self) -> Vec<String> {
         let line = |[name, numbers @ ..]: [String; 8]| {
             format!("{}  {}", numbers.map(|number| format!("{number:>16}")).join(" "), printable(&name, 2 * NAME_WIDTH))
         };
+        let unit = self.0.lock().statistics_unit;
         let table = |(domain, lines): (&str, Vec<_>)| {
-            let lines = [Statistics::HEADER.map(str::to_owned)].into_iter().chain(lines).map(line);
+            let lines =
+                [Statistics::HEADER.map(str::to_owned)].into_iter().chain(lines).map(|it| line(in_unit(it, unit)));
             [format!("{}:", domain.to_uppercase())].into_iter().chain(lines).chain([String::new()])
         };
         self.0.lock().statistics.iter().flat_map(Statistics::tables).flat_map(table).collect()

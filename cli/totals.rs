@@ -12,6 +12,8 @@ use gputap_tables::{
 };
 use parking_lot::Mutex;
 
+use crate::arguments::TimeUnit;
+
 const RECENT_STEPS: usize = 300;
 /// Names past this many bytes are counted together.
 const MAX_NAME_BYTES: usize = 4 << 20;
@@ -42,6 +44,7 @@ pub(crate) struct Totals {
     findings: BTreeMap<(Text, i64), (i32, Finding)>,
     /// On request.
     pub(crate) statistics: Option<Statistics>,
+    pub(crate) statistics_unit: Option<TimeUnit>,
 }
 
 /// A stage that passes everything on and adds up the aggregates.
@@ -127,8 +130,9 @@ impl Totals {
 
 impl Summary {
     /// Has it start with rocprofv3's statistics.
-    pub(crate) fn add_statistics(&self) {
-        self.0.lock().statistics = Some(Statistics::default());
+    pub(crate) fn add_statistics(&self, unit: Option<TimeUnit>) {
+        let mut totals = self.0.lock();
+        (totals.statistics, totals.statistics_unit) = (Some(Statistics::default()), unit);
     }
 
     /// How many steps there were, the latest, and the share of the latest window that a process's kernels took.

@@ -21,11 +21,22 @@ pub(crate) fn assert_each_dispatch_is_counted(scratch: &Scratch, stem: &str, cou
     assert!(column(&csv, "Counter_Name").iter().all(|name| name == "SQ_WAVES"));
     assert!(column(&csv, "Counter_Value").iter().all(|value| value.parse::<f64>().unwrap() > 0.0));
     assert!(column(&csv, "Agent_Id").iter().all(|agent| agents.iter().any(|id| *agent == format!("Agent {id}"))));
+    let kernels = read("kernel_trace.csv");
+    let by_dispatch = |text: &str, name| tally(column(text, "Dispatch_Id").into_iter().zip(column(text, name)));
+    for name in ["Queue_Id", "Thread_Id", "Kernel_Id", "VGPR_Count"] {
+        assert_eq!(by_dispatch(&csv, name), by_dispatch(&kernels, name), "{name}");
+    }
+    assert!(
+        ["Thread_Id", "Grid_Size", "Workgroup_Size"].iter().all(|name| !column(&csv, name).contains(&"0".to_owned()))
+    );
 
     let json = serde_json::from_str::<Value>(&read("results.json")).unwrap()["rocprofiler-sdk-tool"][0].take();
+    let dispatches = json["buffer_records"]["kernel_dispatch"].as_array().unwrap();
+    let dispatches = BTreeSet::from_iter(dispatches.iter().map(|dispatch| dispatch["dispatch_info"].to_string()));
     let records = json["callback_records"]["counter_collection"].as_array().unwrap();
     let ids = tally(records.iter().map(|record| {
         let info = &record["dispatch_data"]["dispatch_info"];
+        assert!(dispatches.contains(&info.to_string()) && record["thread_id"] != 0, "{record}");
         assert!(json["agents"].as_array().unwrap().iter().any(|agent| agent["id"] == info["agent_id"]));
         assert!(record["records"][0]["value"].as_f64().unwrap() > 0.0);
         info["dispatch_id"].as_u64().unwrap()

@@ -27,6 +27,7 @@ mod pc_sampling;
 mod ranges;
 mod ranks;
 mod rocm;
+mod rocprofv3_flags;
 mod sampling;
 mod self_test;
 mod shipping;

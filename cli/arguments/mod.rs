@@ -1,5 +1,6 @@
 //! The command line.
 
+mod internals;
 mod reading;
 
 use std::ffi::OsString;
@@ -12,6 +13,7 @@ use gputap_config::{Bytes, CounterName, JobId, LightPattern, PcMethod, PcUnit, P
 use gputap_formats::Format;
 
 use crate::cut::{Numbers, Time};
+use internals::InternalFlags;
 pub(crate) use reading::*;
 
 /// A GPU profiler that stays on for a whole training run.
@@ -155,6 +157,9 @@ pub(crate) struct RunFlags {
     /// Leave it after this many milliseconds
     #[arg(long, value_name = "N", requires = "attach")]
     pub(crate) attach_duration_msec: Option<u32>,
+    /// gputap always finishes its output before it returns
+    #[arg(long, requires = "attach", hide = true)]
+    attach_sync_output: bool,
     /// List the GPU's counters, and start nothing
     #[arg(short = 'L', long)]
     pub(crate) list_avail: bool,
@@ -212,6 +217,8 @@ pub(crate) struct CaptureFlags {
     pub(crate) hardware: HardwareFlags,
     #[command(flatten)]
     pub(crate) att: AttFlags,
+    #[command(flatten)]
+    pub(crate) internals: InternalFlags,
 }
 
 #[derive(Args)]
@@ -369,9 +376,12 @@ pub(crate) struct OutputFlags {
     /// Write rocprofv3's statistics with the CSV set; with no -f, that is written too
     #[arg(long)]
     pub(crate) stats: bool,
-    /// Print rocprofv3's statistics at the end
-    #[arg(short = 'S', long)]
+    /// Print rocprofv3's statistics at the end, for each domain
+    #[arg(short = 'S', long, visible_short_alias = 'D', visible_alias = "summary-per-domain")]
     pub(crate) summary: bool,
+    /// The unit of their times [default: nsec]
+    #[arg(short = 'u', long, value_name = "UNIT")]
+    pub(crate) summary_units: Option<TimeUnit>,
     /// Write the run's settings to NAME_config.json
     #[arg(long)]
     pub(crate) output_config: bool,
@@ -389,8 +399,8 @@ pub(crate) struct TraceFlags {
     /// Ranges and marks, with NCCL's and RCCL's calls
     #[arg(long, visible_alias = "rccl-trace")]
     pub(crate) marker_trace: bool,
-    /// Allocations and frees
-    #[arg(long)]
+    /// Allocations and frees, with AMD's scratch memory
+    #[arg(long, visible_alias = "scratch-memory-trace")]
     pub(crate) memory_allocation_trace: bool,
     /// Every call of the GPU's runtime and driver
     #[arg(long, visible_aliases = ["hip-trace", "hip-runtime-trace"])]
@@ -399,11 +409,19 @@ pub(crate) struct TraceFlags {
     #[arg(short, long)]
     pub(crate) runtime_trace: bool,
     /// Every call, and on AMD HSA's too
-    #[arg(long)]
+    #[arg(long, visible_aliases = ["hsa-core-trace", "hsa-amd-trace"])]
     pub(crate) hsa_trace: bool,
     /// All of the above
     #[arg(short, long)]
     pub(crate) sys_trace: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum TimeUnit {
+    Sec,
+    Msec,
+    Usec,
+    Nsec,
 }
 
 fn formats() -> PossibleValuesParser {

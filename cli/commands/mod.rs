@@ -57,7 +57,7 @@ fn prepare(
     wiring.settings = crate::settings::described(config, flags).to_string().into();
     let (pipeline, summary) = registry.build(config, wiring, cut)?;
     if flags.summary {
-        summary.add_statistics();
+        summary.add_statistics(flags.summary_units);
     }
     Ok((pipeline, summary))
 }

@@ -23,7 +23,7 @@ mod writer;
 pub use config::StoreConfig;
 pub use manifest::{Conversion, MANIFESTS};
 pub use output_journal::{AdoptedJournal, OutputDescription, OutputJournal, UnfinishedOutput};
-pub use paths::{DEFAULT_FOLDER, expand_placeholders, placeholders, prepare_folder};
+pub use paths::{DEFAULT_FOLDER, expand_placeholders, expand_variables, placeholders, prepare_folder};
 pub use reading::{Stored, Verification, fingerprint};
 pub use recovery::recover;
 pub use segment::TORN_JOURNAL;

@@ -16,11 +16,22 @@ pub fn placeholders(run: &Run) -> [(&'static str, String); 4] {
         .map(|(word, value)| (word, part(value)))
 }
 
+/// Fills in each `%env{NAME}%`, and rocprofv3's other spellings of it. A variable that is not set is empty.
+pub fn expand_variables(path: &str) -> String {
+    const FORMS: [(&str, &str); 5] = [("%env{", "}%"), ("%ENV{", "}%"), ("%q{", "}"), ("$env{", "}"), ("$ENV{", "}")];
+    let found = FORMS.iter().filter_map(|(open, close)| {
+        let (before, rest) = path.split_once(open)?;
+        rest.split_once(close).map(|(name, after)| (before, name, after))
+    });
+    let Some((before, name, after)) = found.min_by_key(|(before, ..)| before.len()) else { return path.to_owned() };
+    format!("{before}{}{}", std::env::var(name).unwrap_or_default(), expand_variables(after))
+}
+
 /// A folder's name with its placeholders filled in. It holds all processes, so the pid and the rank are gputap's own.
 pub fn expand_placeholders(folder: &str, run: &Run) -> String {
     let own = [("pid", run.origin().pid.to_string()), ("rank", run.origin().rank.to_string())];
     let words = placeholders(run).into_iter().chain(own);
-    words.fold(folder.to_owned(), |folder, (word, value)| folder.replace(&format!("%{word}%"), &value))
+    words.fold(expand_variables(folder), |folder, (word, value)| folder.replace(&format!("%{word}%"), &value))
 }
 
 /// Makes a folder if need be, and tries writing in it.

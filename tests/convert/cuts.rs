@@ -136,7 +136,7 @@ fn rocprofv3s_flags_give_its_files_under_its_names() {
 
 #[test]
 fn a_flag_of_rocprofv3s_that_we_lack_is_refused_by_name() {
-    for flags in ["--kokkos-trace", "--att-activity=1", "-E x", "--perfetto-backend system", "--hsa-core-trace"] {
+    for flags in ["--kokkos-trace", "--att-activity=1", "-E x", "--summary-groups x", "--hsa-image-trace"] {
         let name = flags.split([' ', '=']).next().unwrap();
         Outcome::of(&mut Scratch::new().job(flags, "say=started"))
             .refused(&format!("gputap does not have rocprofv3's `{name}`"));

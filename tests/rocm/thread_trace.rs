@@ -43,7 +43,8 @@ fn a_rocprofv3_test_of_attaching_with_thread_trace_passes_twice() {
     let (load, att) = traced(&scratch);
     let mut job = looping(&scratch, &load);
     for folder in ["first", "second"] {
-        let flags = format!("--attach {} --attach-duration-msec 2000 {att} --sys-trace", job.pid());
+        let flags =
+            format!("--attach {} --attach-duration-msec 2000 --attach-sync-output {att} --sys-trace", job.pid());
         let mut attach = gputap(&scratch, &format!("run {flags} -d {folder} -o out --output-format json"));
         Outcome::of(&mut attach).success().says("Lost nothing");
         let results = checked(&scratch.path(folder));

@@ -1,5 +1,6 @@
 //! What all writers use.
 
+pub(crate) mod counters;
 pub(crate) mod extras;
 pub(crate) mod ids;
 pub(crate) mod protobuf;

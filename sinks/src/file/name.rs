@@ -24,14 +24,12 @@ pub(super) type Key = (Option<i64>, Option<i32>);
 
 impl Template {
     pub(super) fn parse(path: &str, format: &Format, run: &Run) -> Result<Self, String> {
+        let path = &gputap_storage::expand_variables(path)[..];
         if path.contains("://") {
             return Err("only Parquet can go to a URL; give this format a local folder".to_owned());
         }
         if path.is_empty() || path.ends_with('/') {
             return Err("it must end in a file's name".to_owned());
-        }
-        if let Some(form) = ["%env{", "%ENV{", "%q{", "$ENV{"].iter().find(|form| path.contains(**form)) {
-            return Err(format!("gputap does not fill in `{form}…}}`; let the shell do that, or use %rank%"));
         }
         // A name with the format's extension is the whole name, unless the format is a set of files.
         let extension = &format.suffix[format.suffix.rfind('.').unwrap_or(0)..];

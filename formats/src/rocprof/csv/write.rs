@@ -7,7 +7,7 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gputap_tables::{AnyRow, Batch, Device, Text};
+use gputap_tables::{AnyRow, Batch, Counter, Device, Kernel, Text};
 use serde_json::Value;
 
 use super::{EXTRAS, NOTES_SUFFIX, beside, native_columns};
@@ -17,6 +17,7 @@ use crate::rocprof::records::{
     HOST_AGENT, STALL_PREFIX, allocation_operation, copy_operation_and_agents, end_time, marker_operation,
 };
 use crate::rocprof::stats::Statistics;
+use crate::writing::counters::CounterJoin;
 use crate::writing::extras::{extras, note, origin_note};
 use crate::writing::ids::{FileProcess, FileProcesses, Interner};
 use crate::writing::{Output, Writer};
@@ -93,6 +94,20 @@ fn times(start_ns: i64, duration_ns: Option<i64>) -> Fields {
     vec![("Start_Timestamp", start_ns.to_string()), ("End_Timestamp", end_time(start_ns, duration_ns).to_string())]
 }
 
+fn resources(kernel: &Kernel) -> Fields {
+    vec![
+        ("LDS_Block_Size", number(kernel.shared_bytes)),
+        ("Scratch_Size", number(kernel.scratch_bytes)),
+        ("VGPR_Count", number(kernel.registers)),
+        ("Accum_VGPR_Count", number(kernel.accum_registers)),
+        ("SGPR_Count", number(kernel.scalar_registers)),
+    ]
+}
+
+fn own_field(process: FileProcess, row: &AnyRow) -> (&'static str, String) {
+    (EXTRAS, quoted(&Value::from(extras(process, row, native_columns)).to_string()))
+}
+
 struct CsvWriter {
     main: PathBuf,
     files: BTreeMap<String, BufWriter<File>>,
@@ -100,6 +115,7 @@ struct CsvWriter {
     kernels: Interner<Text>,
     gpus: BTreeMap<i32, Device>,
     statistics: Option<Statistics>,
+    join: CounterJoin,
 }
 
 pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
@@ -111,6 +127,7 @@ pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
         kernels,
         gpus,
         statistics: output.stats.then(Statistics::default),
+        join: CounterJoin::default(),
     }))
 }
 
@@ -150,6 +167,37 @@ impl CsvWriter {
         self.kernels.intern(name, name.len()).0.to_string()
     }
 
+    fn counter_fields(&mut self, process: FileProcess, kernel: &Kernel, row: Counter) -> Fields {
+        let product = |sizes: [Option<i64>; 3]| number(sizes.into_iter().flatten().reduce(i64::saturating_mul));
+        let mut fields = vec![
+            ("Correlation_Id", number(row.correlation_id)),
+            ("Dispatch_Id", row.dispatch_id.to_string()),
+            ("Agent_Id", self.agent(row.device)),
+            ("Queue_Id", number(kernel.queue)),
+            ("Process_Id", process.pid.to_string()),
+            ("Thread_Id", number(kernel.tid)),
+            ("Grid_Size", product([kernel.grid_threads_x, kernel.grid_threads_y, kernel.grid_threads_z])),
+            ("Kernel_Id", self.kernel_id(&row.name)),
+            ("Kernel_Name", quoted(&row.name)),
+            ("Workgroup_Size", product([kernel.block_x, kernel.block_y, kernel.block_z].map(|it| it.map(i64::from)))),
+        ];
+        fields.extend(resources(kernel));
+        fields.extend([("Counter_Name", quoted(&row.counter)), ("Counter_Value", format!("{:?}", row.value))]);
+        fields.extend(times(row.start_ns.unwrap_or(0), row.duration_ns));
+        fields.push(own_field(process, &row.into()));
+        fields
+    }
+
+    fn joined_counters(&mut self, has_ended: bool) -> Result<()> {
+        while let Some((process, kernel, rows)) = self.join.next(has_ended) {
+            for row in rows {
+                let fields = self.counter_fields(process, &kernel, row);
+                self.line("counter_collection", fields)?;
+            }
+        }
+        Ok(())
+    }
+
     /// The name of the row's file, and its fields.
     fn fields(&mut self, process: FileProcess, row: &AnyRow) -> Option<(String, Fields)> {
         let region = |domain: &str, name: &str, tid: Option<i64>, correlation_id: Option<i64>| {
@@ -175,11 +223,6 @@ impl CsvWriter {
                     ("Correlation_Id", number(row.correlation_id)),
                 ];
                 let shape = vec![
-                    ("LDS_Block_Size", number(row.shared_bytes)),
-                    ("Scratch_Size", number(row.scratch_bytes)),
-                    ("VGPR_Count", number(row.registers)),
-                    ("Accum_VGPR_Count", number(row.accum_registers)),
-                    ("SGPR_Count", number(row.scalar_registers)),
                     ("Workgroup_Size_X", number(row.block_x)),
                     ("Workgroup_Size_Y", number(row.block_y)),
                     ("Workgroup_Size_Z", number(row.block_z)),
@@ -187,7 +230,7 @@ impl CsvWriter {
                     ("Grid_Size_Y", number(row.grid_threads_y)),
                     ("Grid_Size_Z", number(row.grid_threads_z)),
                 ];
-                ("kernel_trace".to_owned(), vec![identity, times(row.start_ns, row.duration_ns), shape])
+                ("kernel_trace".to_owned(), vec![identity, times(row.start_ns, row.duration_ns), resources(row), shape])
             }
             AnyRow::Transfer(row) => {
                 let (operation, source, target) = copy_operation_and_agents(row);
@@ -223,35 +266,6 @@ impl CsvWriter {
                 "marker_api_trace".to_owned(),
                 vec![region(marker_operation(row).0, &row.name, row.tid, None), times(row.start_ns, row.duration_ns)],
             ),
-            AnyRow::Counter(row) => {
-                let unknown = |column| (column, number(None::<i64>));
-                let identity = vec![
-                    ("Correlation_Id", number(row.correlation_id)),
-                    ("Dispatch_Id", row.dispatch_id.to_string()),
-                    ("Agent_Id", self.agent(row.device)),
-                    unknown("Queue_Id"),
-                    ("Process_Id", process.pid.to_string()),
-                    unknown("Thread_Id"),
-                    unknown("Grid_Size"),
-                    ("Kernel_Id", self.kernel_id(&row.name)),
-                    ("Kernel_Name", quoted(&row.name)),
-                ];
-                let shape = [
-                    "Workgroup_Size",
-                    "LDS_Block_Size",
-                    "Scratch_Size",
-                    "VGPR_Count",
-                    "Accum_VGPR_Count",
-                    "SGPR_Count",
-                ]
-                .map(unknown)
-                .into();
-                let value = vec![("Counter_Name", quoted(&row.counter)), ("Counter_Value", format!("{:?}", row.value))];
-                (
-                    "counter_collection".to_owned(),
-                    vec![identity, shape, value, times(row.start_ns.unwrap_or(0), row.duration_ns)],
-                )
-            }
             AnyRow::PcSample(row) => {
                 let source_line = row.file.as_ref().zip(row.line).map(|(file, line)| format!("{file}:{line}"));
                 let stall =
@@ -272,8 +286,7 @@ impl CsvWriter {
             }
             _ => return None,
         };
-        let extras = Value::from(extras(process, row, native_columns)).to_string();
-        Some((name, parts.into_iter().flatten().chain([(EXTRAS, quoted(&extras))]).collect()))
+        Some((name, parts.into_iter().flatten().chain([own_field(process, row)]).collect()))
     }
 }
 
@@ -284,6 +297,10 @@ impl Writer for CsvWriter {
             if is_new {
                 self.note(&origin_note(process, &origin))?;
             }
+            if let AnyRow::Counter(counter) = row {
+                self.join.add_counter(process, counter);
+                continue;
+            }
             match self.fields(process, &row) {
                 Some((name, fields)) => self.line(&name, fields)?,
                 None => self.note(&note(process, &row))?,
@@ -291,15 +308,19 @@ impl Writer for CsvWriter {
             if let Some(statistics) = &mut self.statistics {
                 statistics.add(&row);
             }
-            if let AnyRow::Device(gpu) = row {
-                self.gpus.insert(gpu.device, gpu);
+            match row {
+                AnyRow::Device(gpu) => _ = self.gpus.insert(gpu.device, gpu),
+                AnyRow::Kernel(kernel) => self.join.add_kernel(process, &kernel),
+                _ => {}
             }
         }
+        self.joined_counters(false)?;
         self.files.values_mut().try_for_each(Write::flush)?;
         Ok(batch.count())
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
+        self.joined_counters(true)?;
         for (id, gpu) in std::mem::take(&mut self.gpus).into_iter().chain([(HOST_AGENT, Device::default())]) {
             let field = |column| match column {
                 "Node_Id" | "Logical_Node_Id" => id.to_string(),

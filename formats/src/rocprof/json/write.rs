@@ -15,6 +15,7 @@ use crate::common::api_calls::{API_FAMILIES, ApiFamily};
 use crate::rocprof::records::{
     HOST_AGENT, KernelSymbol, allocation_operation, copy_operation_and_agents, end_time, marker_operation,
 };
+use crate::writing::counters::CounterJoin;
 use crate::writing::extras::{extras, note, origin_note};
 use crate::writing::ids::{FileProcess, FileProcesses, Interner};
 use crate::writing::{Output, Writer};
@@ -75,8 +76,7 @@ struct JsonWriter {
     operations: BTreeMap<&'static str, Interner<Text>>,
     symbols: Interner<KernelSymbol>,
     counters: Interner<Text>,
-    /// The counters of the last dispatch, which may have more in the next batch.
-    pending_counters: Vec<Counter>,
+    join: CounterJoin,
     markers: i64,
 }
 
@@ -100,7 +100,7 @@ pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
         operations,
         symbols,
         counters,
-        pending_counters: Vec::new(),
+        join: CounterJoin::default(),
         markers: 0,
     }))
 }
@@ -198,7 +198,7 @@ impl JsonWriter {
     }
 
     /// Writes one dispatch's counters for rocprofv3's readers. gputap's reader takes them from the notes.
-    fn counters(&mut self, rows: &[Counter]) -> Result<()> {
+    fn counters(&mut self, kernel: &Kernel, rows: &[Counter]) -> Result<()> {
         let mut records = Vec::new();
         for row in rows {
             let (id, is_new) = self.counters.intern(&row.counter, row.counter.len());
@@ -211,21 +211,15 @@ impl JsonWriter {
             }
             records.push(json!({"counter_id": handle(Some(id)), "value": row.value}));
         }
-        let Counter { name, start_ns, duration_ns, dispatch_id, correlation_id, device, .. } = rows[0].clone();
-        let kernel = Kernel {
-            name,
-            start_ns: start_ns.unwrap_or(0),
-            duration_ns,
-            dispatch_id: Some(dispatch_id),
-            correlation_id,
-            device,
-            ..Kernel::default()
-        };
-        let dispatch = self.dispatch(&kernel)?;
-        self.append(
-            COUNTERS,
-            &json!({"thread_id": 0, "dispatch_data": dispatch, "records": records, "stream_id": handle(Some(0))}),
-        )
+        let (dispatch, thread_id) = (self.dispatch(kernel)?, kernel.tid.unwrap_or(0));
+        self.append(COUNTERS, &json!({"thread_id": thread_id, "dispatch_data": dispatch, "records": records, "stream_id": handle(kernel.stream)}))
+    }
+
+    fn joined_counters(&mut self, has_ended: bool) -> Result<()> {
+        while let Some((_, kernel, rows)) = self.join.next(has_ended) {
+            self.counters(&kernel, &rows)?;
+        }
+        Ok(())
     }
 
     fn row(&mut self, process: FileProcess, row: &AnyRow) -> Result<()> {
@@ -307,20 +301,18 @@ impl Writer for JsonWriter {
                 self.first.get_or_insert(origin);
             }
             self.row(process, &row)?;
+            match row {
+                AnyRow::Kernel(kernel) => self.join.add_kernel(process, &kernel),
+                AnyRow::Counter(counter) => self.join.add_counter(process, counter),
+                _ => {}
+            }
         }
-        self.pending_counters.extend(batch.rows().map(|(_, row)| row));
-        let counters = std::mem::take(&mut self.pending_counters);
-        let mut dispatches = counters.chunk_by(|a, b| (a.dispatch_id, a.start_ns) == (b.dispatch_id, b.start_ns));
-        self.pending_counters = dispatches.next_back().unwrap_or_default().into();
-        dispatches.try_for_each(|rows| self.counters(rows))?;
+        self.joined_counters(false)?;
         Ok(batch.count())
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
-        let last_counters = std::mem::take(&mut self.pending_counters);
-        if !last_counters.is_empty() {
-            self.counters(&last_counters)?;
-        }
+        self.joined_counters(true)?;
         let (first, (init_time, fini_time)) = (self.first.take().unwrap_or_default(), self.span.unwrap_or_default());
         let metadata = json!({"node": {"hostname": first.host.as_str()}, "pid": first.pid, "init_time": init_time,
             "fini_time": fini_time, "command": [self.program]});
