@@ -2,7 +2,7 @@
 
 use gputap_tables::{Device, Kernel};
 
-use crate::support::{JOB, Outcome, Scratch, files, tally};
+use crate::support::{DRIVER, JOB, Outcome, Scratch, files, tally};
 
 #[test]
 fn the_demo_writes_the_recording_as_a_run_of_its_own() {
@@ -39,6 +39,12 @@ fn doctor_finds_cupti_in_a_python_environment_and_else_says_what_is_wrong() {
     assert!(report.contains("ok      Interceptor") && report.contains("ok      CUPTI"), "{report}");
     let report = Outcome::of(scratch.gputap("doctor").env("GPUTAP_CUPTI", "libm.so.6")).success().stdout;
     assert!(report.contains("missing CUPTI          libm.so.6 lacks \"cuptiGetResultString\""), "{report}");
+}
+
+#[test]
+fn doctor_does_not_ask_a_machine_with_nvidias_driver_for_amds_sdk() {
+    let report = Outcome::of(Scratch::new().gputap("doctor").env("LD_LIBRARY_PATH", &*DRIVER)).success().stdout;
+    assert!(report.contains("ok      NVIDIA driver") && !report.contains("missing AMD"), "{report}");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `gputap doctor`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -27,7 +28,12 @@ pub(crate) fn doctor() -> Result<ExitCode> {
         finding("Arm NN", armnn.as_ref().map(|()| format!("`run --armnn` can have its socket. {ARMNN_ADVICE}")));
     let sdk = gputap_host::rocm::sdk().map_err(anyhow::Error::msg);
     let sdk = finding("AMD's SDK", sdk.as_ref().map(|path| path.display().to_string()));
-    let mut lines: Vec<_> = ours.iter().chain(&vendors).chain([&sdk, &armnn]).map(line).collect();
+    // What is missing for a vendor is of no use on a machine that has only the other's GPU.
+    let has_nvidia = Path::new("/dev/nvidiactl").exists() || vendors.first().is_some_and(|driver| driver.found);
+    let has_amd = Path::new("/dev/kfd").exists();
+    let of_nvidia = vendors.iter().filter(|it| it.found || has_nvidia || !has_amd);
+    let of_amd = Some(&sdk).filter(|it| it.found || has_amd || !has_nvidia);
+    let mut lines: Vec<_> = ours.iter().chain(of_nvidia).chain(of_amd).chain([&armnn]).map(line).collect();
     let all_found = |findings: &[Finding]| findings.iter().all(|finding| finding.found);
     let verdict = match (all_found(&ours), all_found(&vendors) || sdk.found) {
         (true, true) => "This machine can capture kernels, copies, API calls, allocations and ranges.",

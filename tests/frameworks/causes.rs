@@ -120,8 +120,8 @@ fn where_the_jobs_memory_cannot_be_read_that_is_said_once_and_the_rest_is_there(
 #[test]
 #[ignore = "needs PyTorch"]
 fn a_leak_is_found_while_the_job_runs_and_its_death_has_a_line() {
-    let scratch = Scratch::new();
-    let mut run = Running::start(&mut NEWEST.on_standin(&scratch, "gputap run -- python with_allocator.py"));
+    let (scratch, receiver) = crate::otlp::beside_parquet("http", "", "");
+    let mut run = Running::start(&mut NEWEST.on_standin(&scratch, "gputap run -c c.toml -- python with_allocator.py"));
     eventually(|| said(&scratch, "top").contains("GPU memory grows by 1.0 GB a step").then_some(()));
     run.go_on();
     assert_eq!(run.finish().0.code(), Some(1));
@@ -132,6 +132,9 @@ fn a_leak_is_found_while_the_job_runs_and_its_death_has_a_line() {
     assert_has(&findings[1]["evidence"].to_string(), "runs out near step 37,");
     let steps = scratch.rows::<MemoryReading>().into_iter().filter_map(|row| Some((row.step?, row.allocated_bytes)));
     assert!(steps.eq((0..38).map(|step| (step, (2 + step) * 1_000_000_000))));
+    let sent = crate::support::series(&receiver.taken("metrics"));
+    let bytes = |name| sent.iter().find(|(key, _)| key.0 == name).unwrap().1["asDouble"].as_f64().unwrap();
+    assert_eq!(bytes("gputap.allocator.reserved") - bytes("gputap.allocator.allocated"), 1e9);
     assert!(scratch.rows::<Finding>().iter().any(|row| row.finding == "out_of_memory" && row.line.is_some()));
 }
 

@@ -65,9 +65,9 @@ fn metrics_decode_to_the_counts_that_parquet_has() {
 
 #[test]
 #[ignore = "needs the OTLP protos in GPUTAP_PYTHON"]
-fn a_step_is_a_span_with_its_ranges_and_kernels_under_the_traceparent() {
+fn a_step_is_a_span_with_its_ranges_and_kernels_that_links_to_the_traceparent() {
     let parent = "00-00000000000000000000000000000001-0000000000000002-01";
-    for (protocol, traceparent, traces) in [("http", parent, 1), ("grpc", "", 5)] {
+    for (protocol, traceparent) in [("http", parent), ("grpc", "")] {
         let (scratch, receiver) = beside_parquet(protocol, "", "kernel_spans = true");
         let mut job = scratch.job("-c c.toml", &format!("cuda push=outside kernel=outside pop repeat=5 {{ {STEP} }}"));
         Outcome::of(job.env("TRACEPARENT", traceparent)).success().says("Lost nothing");
@@ -83,10 +83,11 @@ fn a_step_is_a_span_with_its_ranges_and_kernels_under_the_traceparent() {
             [("a", "layer"), ("b", "step"), ("forward", "step"), ("layer", "forward"), ("step", "")]
                 .map(|edge| (edge, 5))
         );
-        assert_eq!(tally(spans.iter().map(|span| span["traceId"].to_string())).len(), traces);
+        assert_eq!(tally(spans.iter().map(|span| span["traceId"].to_string())).len(), 5);
         let step = spans.iter().find(|span| span["name"] == "step").unwrap();
         // The ids are in base64.
-        assert_eq!(step["parentSpanId"].as_str(), (traces == 1).then_some("AAAAAAAAAAI="));
+        assert_eq!(step["links"][0]["spanId"].as_str(), (traceparent == parent).then_some("AAAAAAAAAAI="));
+        assert!(step["parentSpanId"].is_null());
         assert_eq!(attribute(step, "gputap.launches"), "2");
     }
 }
@@ -257,5 +258,7 @@ fn the_dashboard_and_the_manual_name_only_what_is_sent_while_the_job_runs() {
     let table = manual.split_once("## Metrics").unwrap().1.split_once("\n## ").unwrap().0;
     let listed: BTreeSet<_> =
         table.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once('`')?.0)).collect();
-    assert_eq!(listed, all.keys().map(|key| key.0.as_str()).collect());
+    // This job has no finding, no allocator and no budget. The tests of those look for their metrics.
+    let of_other_jobs = ["gputap.finding", "gputap.allocator.allocated", "gputap.overhead"];
+    assert_eq!(listed, all.keys().map(|key| key.0.as_str()).chain(of_other_jobs).collect());
 }

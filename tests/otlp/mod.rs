@@ -3,6 +3,7 @@
 mod collectors;
 mod contents;
 mod faults;
+mod rules;
 
 use crate::support::{Receiver, Scratch};
 

@@ -24,7 +24,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("protocol", choices=["http", "grpc"])
 parser.add_argument("log", type=Path)
-ANSWERS = ["ok", "partial", "hang", "login", "400", "429", "503"]
+ANSWERS = ["ok", "partial", "hang", "drop", "login", "400", "429", "503"]
 parser.add_argument("--answers", nargs="+", default=["ok"], choices=ANSWERS)
 parser.add_argument("--port", type=int, default=0)
 parser.add_argument("--tls", nargs=3, type=Path, metavar=("CERTIFICATE", "KEY", "CLIENTS"))
@@ -68,6 +68,9 @@ class Http(BaseHTTPRequestHandler):
         body = self.rfile.read(int(headers["content-length"]))
         body = gzip.decompress(body) if headers.get("content-encoding") == "gzip" else body
         answer, reply = take(self.path.rsplit("/", 1)[1], body, headers)
+        if answer == "drop":
+            self.close_connection = True
+            return
         reply = complaint(headers).encode() if answer.isdigit() else reply
         reply = b"<html>Sign in</html>" if answer == "login" else reply
         self.send_response(int(answer) if answer.isdigit() else 200)

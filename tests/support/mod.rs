@@ -18,7 +18,7 @@ pub(crate) use build::{
     ROCM_JOB, STATIC_JOB, nvidia,
 };
 pub(crate) use disk::Disk;
-pub(crate) use receiver::{Receiver, attribute, count, series};
+pub(crate) use receiver::{Receiver, attribute, count, items, series};
 pub(crate) use running::{Running, eventually, free_port};
 
 pub(crate) fn repository() -> &'static Path {

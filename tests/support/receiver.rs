@@ -13,7 +13,7 @@ pub(crate) struct Receiver {
     _process: Running,
 }
 
-fn items<'a>(parents: impl IntoIterator<Item = &'a Value>, path: &[&str]) -> Vec<&'a Value> {
+pub(crate) fn items<'a>(parents: impl IntoIterator<Item = &'a Value>, path: &[&str]) -> Vec<&'a Value> {
     let children = |parents: Vec<&'a Value>, key: &&str| {
         parents.into_iter().flat_map(|parent| parent[key].as_array()).flatten().collect()
     };

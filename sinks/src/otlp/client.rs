@@ -68,9 +68,10 @@ impl From<anyhow::Error> for Failure {
 }
 
 impl From<reqwest::Error> for Failure {
-    /// A request that was sent and not answered may have been taken.
+    /// The protocol says to send again when the connection drops. A receiver that is only slow may yet take the request.
     fn from(error: reqwest::Error) -> Self {
-        Self { retry_after: error.is_connect().then_some(Duration::ZERO), cause: error.without_url().into() }
+        let is_retryable = error.is_connect() || (error.is_request() && !error.is_timeout());
+        Self { retry_after: is_retryable.then_some(Duration::ZERO), cause: error.without_url().into() }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The `otlp` sink: cumulative metrics, traces and logs, over HTTP or gRPC. Requests go out in tasks of their own, so a
+//! The `otlp` sink: metrics, traces and logs, over HTTP or gRPC. Requests go out in tasks of their own, so a
 //! receiver that is slow or away never keeps the sink from counting.
 
 mod client;
@@ -62,6 +62,7 @@ struct OtlpSink {
 #[async_trait]
 impl Sink for OtlpSink {
     async fn open(&mut self) -> Result<()> {
+        let temporality = self.settings.temporality;
         let Settings { metrics, traces, logs, retry_for, interval, kernel_spans, attributes, .. } = &mut self.settings;
         let program = ProgramName::claim(self.run.tag(), self.receiver.as_deref().unwrap_or_default()).into();
         let resources = Resources { run: self.run.clone(), program, given: attributes.clone() };
@@ -70,7 +71,7 @@ impl Sink for OtlpSink {
             .take()
             .map(exporter)
             .transpose()?
-            .map(|exporter| Metrics::new(exporter, resources.clone(), *interval, self.gets_raw));
+            .map(|exporter| Metrics::new(exporter, resources.clone(), *interval, self.gets_raw, temporality));
         self.logs = logs.take().map(exporter).transpose()?.map(|exporter| Logs::new(exporter, resources.clone()));
         self.traces =
             traces.take().map(exporter).transpose()?.map(|exporter| Traces::new(exporter, resources, *kernel_spans));
@@ -89,6 +90,10 @@ impl Sink for OtlpSink {
             let counted = metrics.add(&batch).saturating_sub(logged + spans.unwrap_or(0));
             if counted > 0 {
                 metrics.hold(receipt.split(counted));
+            }
+            let left_out = metrics.beyond_the_last_rank(&batch).min(receipt.covers().1);
+            if left_out > 0 {
+                receipt.split(left_out).lost("one sink has metrics for up to 1,024 ranks");
             }
         }
         receipt.filtered();

@@ -1,11 +1,13 @@
 //! The sink's config table, over the standard `OTEL_*` variables, over the defaults.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gputap_config::{Options, Period, Secrets};
+use gputap_tables::printable;
 use percent_encoding::percent_decode_str;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
@@ -25,6 +27,13 @@ enum Compression {
     Gzip,
 }
 
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Temporality {
+    Cumulative,
+    Delta,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Config {
@@ -39,6 +48,7 @@ struct Config {
     retry_for: Option<Period>,
     exit_timeout: Option<Period>,
     interval: Option<Period>,
+    temporality: Option<Temporality>,
     metrics: Option<bool>,
     traces: Option<bool>,
     logs: Option<bool>,
@@ -65,6 +75,7 @@ pub(super) struct Settings {
     pub(super) retry_for: Duration,
     pub(super) exit_timeout: Duration,
     pub(super) interval: Duration,
+    pub(super) temporality: Temporality,
     pub(super) kernel_spans: bool,
     pub(super) attributes: BTreeMap<String, String>,
 }
@@ -74,19 +85,29 @@ pub(super) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-fn milliseconds(name: &str, text: &str) -> Result<Duration> {
-    let period = format!("{text}ms").parse::<Period>();
-    period
-        .map(|period| period.0)
-        .map_err(|_| anyhow!("{name}: `{text}` is not a number of milliseconds, from 1 to a year's"))
+/// The specification has a variable with a bad value ignored, with a warning. It may be meant for another program.
+fn unless_bad<T>(parsed: Result<T>) -> Option<T> {
+    static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let warn = |error: &anyhow::Error| {
+        let cause = printable(&format!("{error:#}"), 300).to_string();
+        if WARNED.lock().is_ok_and(|mut warned| warned.insert(cause.clone())) {
+            tracing::warn!("{cause}. It is ignored");
+        }
+    };
+    parsed.inspect_err(warn).ok()
+}
+
+fn milliseconds(name: &str, text: &str) -> Option<Duration> {
+    let period = format!("{text}ms").parse::<Period>().map(|period| period.0);
+    unless_bad(period.map_err(|_| anyhow!("{name}: `{text}` is not a number of milliseconds, from 1 to a year's")))
 }
 
 /// `key=value,key=value`, percent-encoded. The error quotes none of it.
-fn pairs(name: &str, text: &str) -> Result<Vec<(String, String)>> {
+fn pairs(name: &str, text: &str) -> Vec<(String, String)> {
     let decoded = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
     let pair = |pair: &str| pair.split_once('=').map(|(key, value)| (decoded(key), decoded(value)));
     let pairs: Option<_> = text.split(',').filter(|pair| !pair.trim().is_empty()).map(pair).collect();
-    pairs.with_context(|| format!("{name} must be `key=value` pairs, parted by commas"))
+    unless_bad(pairs.with_context(|| format!("{name} must be `key=value` pairs, parted by commas"))).unwrap_or_default()
 }
 
 impl Settings {
@@ -99,21 +120,25 @@ impl Settings {
         };
         let (metrics, traces) = (target("METRICS", config.metrics)?, target("TRACES", config.traces)?);
         let logs = target("LOGS", config.logs)?;
+        let temporalities =
+            [("cumulative", Temporality::Cumulative), ("delta", Temporality::Delta), ("lowmemory", Temporality::Delta)];
+        let of_metrics = Signal { signal: "METRICS", config: &config, options };
+        let temporality = of_metrics.word(config.temporality, "TEMPORALITY_PREFERENCE", &temporalities);
 
         let listed = "OTEL_RESOURCE_ATTRIBUTES";
-        let mut attributes: BTreeMap<_, _> =
-            pairs(listed, &variable(listed).unwrap_or_default())?.into_iter().collect();
+        let mut attributes: BTreeMap<_, _> = pairs(listed, &variable(listed).unwrap_or_default()).into_iter().collect();
         attributes.extend(variable("OTEL_SERVICE_NAME").map(|name| ("service.name".to_owned(), name)));
         attributes.extend(config.attributes);
         let every = "OTEL_METRIC_EXPORT_INTERVAL";
-        let interval = variable(every).map_or(Ok(Duration::from_secs(5)), |text| milliseconds(every, &text));
+        let interval = || variable(every).and_then(|text| milliseconds(every, &text));
         Ok(Self {
             metrics,
             traces,
             logs,
             retry_for: config.retry_for.map_or(Duration::from_secs(60), |period| period.0),
             exit_timeout: config.exit_timeout.map_or(Duration::from_secs(5), |period| period.0),
-            interval: config.interval.map_or(interval, |period| Ok(period.0))?,
+            interval: config.interval.map(|period| period.0).or_else(interval).unwrap_or(Duration::from_secs(5)),
+            temporality,
             kernel_spans: config.kernel_spans,
             attributes,
         })
@@ -134,19 +159,20 @@ impl Signal<'_> {
         names.into_iter().find_map(|name| variable(&name).map(|value| (name, value)))
     }
 
-    fn word<T: Copy>(&self, given: Option<T>, key: &str, words: &[(&str, T)]) -> Result<T> {
+    fn word<T: Copy>(&self, given: Option<T>, key: &str, words: &[(&str, T)]) -> T {
         let Some((name, value)) = self.variable(key).filter(|_| given.is_none()) else {
-            return Ok(given.unwrap_or(words[0].1));
+            return given.unwrap_or(words[0].1);
         };
         let found = words.iter().find(|word| word.0.eq_ignore_ascii_case(&value)).map(|word| word.1);
         let valid: Vec<_> = words.iter().map(|word| word.0).collect();
-        found.with_context(|| format!("{name}: gputap does not send `{value}`; use `{}`", valid.join("` or `")))
+        let complaint = || format!("{name}: gputap does not send `{value}`, only `{}`", valid.join("` or `"));
+        unless_bad(found.with_context(complaint)).unwrap_or(words[0].1)
     }
 
     fn target(&self) -> Result<Target> {
         let config = self.config;
         let protocol =
-            self.word(config.protocol, "PROTOCOL", &[("http/protobuf", Protocol::Http), ("grpc", Protocol::Grpc)])?;
+            self.word(config.protocol, "PROTOCOL", &[("http/protobuf", Protocol::Http), ("grpc", Protocol::Grpc)]);
         let compressions = [("none", Compression::None), ("gzip", Compression::Gzip)];
         let path = |given: &Option<PathBuf>, key| given.clone().or_else(|| Some(self.variable(key)?.1.into()));
         let identity =
@@ -155,16 +181,15 @@ impl Signal<'_> {
                 (None, None) => None,
                 _ => bail!(self.options.error("client_key", "it and `client_certificate` go together")),
             };
-        let timeout =
-            self.variable("TIMEOUT").map_or(Ok(Duration::from_secs(10)), |(name, text)| milliseconds(&name, &text));
+        let timeout = || self.variable("TIMEOUT").and_then(|(name, text)| milliseconds(&name, &text));
         Ok(Target {
             url: self.url(protocol)?,
             protocol,
             headers: self.headers()?,
-            gzip: self.word(config.compression, "COMPRESSION", &compressions)? == Compression::Gzip,
+            gzip: self.word(config.compression, "COMPRESSION", &compressions) == Compression::Gzip,
             certificate: path(&config.certificate, "CERTIFICATE"),
             identity,
-            timeout: config.timeout.map_or(timeout, |period| Ok(period.0))?,
+            timeout: config.timeout.map(|period| period.0).or_else(timeout).unwrap_or(Duration::from_secs(10)),
         })
     }
 
@@ -188,9 +213,12 @@ impl Signal<'_> {
             );
             Ok(url)
         };
-        let (mut url, is_whole) = match (&self.config.endpoint, self.variable("ENDPOINT")) {
+        let inherited = self.variable("ENDPOINT").filter(|_| self.config.endpoint.is_none());
+        let inherited =
+            inherited.and_then(|(name, text)| Some((unless_bad(parse(&text).context(name.clone()))?, name)));
+        let (mut url, is_whole) = match (&self.config.endpoint, inherited) {
             (Some(text), _) => (parse(text).map_err(|cause| self.options.error("endpoint", cause))?, false),
-            (None, Some((name, text))) => (parse(&text).context(name.clone())?, name.contains(self.signal)),
+            (None, Some((url, name))) => (url, name.contains(self.signal)),
             (None, None) => (
                 parse(if protocol == Protocol::Http { "http://localhost:4318" } else { "http://localhost:4317" })?,
                 false,
@@ -206,13 +234,16 @@ impl Signal<'_> {
     }
 
     fn headers(&self) -> Result<HeaderMap> {
-        let inherited =
-            self.variable("HEADERS").map(|(name, text)| pairs(&name, &text)).transpose()?.unwrap_or_default();
+        const FORBIDDEN: &str = "one has a character that HTTP forbids";
+        let header = |(key, value): (String, String)| HeaderName::try_from(key).ok().zip(value.try_into().ok());
+        let inherited = self.variable("HEADERS").and_then(|(name, text)| {
+            let all: Option<Vec<(HeaderName, HeaderValue)>> = pairs(&name, &text).into_iter().map(header).collect();
+            unless_bad(all.with_context(|| format!("{name}: {FORBIDDEN}")))
+        });
+        let given: Option<Vec<_>> = self.config.headers.0.clone().into_iter().map(header).collect();
+        let given = given.ok_or_else(|| self.options.error("headers", FORBIDDEN))?;
         let mut headers = HeaderMap::new();
-        for (key, value) in inherited.into_iter().chain(self.config.headers.0.clone()) {
-            let header = HeaderName::try_from(key).ok().zip(HeaderValue::try_from(value).ok());
-            let (key, mut value) =
-                header.ok_or_else(|| self.options.error("headers", "one has a character that HTTP forbids"))?;
+        for (key, mut value) in inherited.into_iter().flatten().chain(given) {
             value.set_sensitive(true);
             headers.insert(key, value);
         }

@@ -1,5 +1,6 @@
-//! Rows into cumulative metrics. Every export holds everything so far, so one that fails costs nothing for good.
+//! Rows into metrics. Every export holds all that the receiver lacks, so one that fails costs nothing for good.
 
+mod delta;
 mod points;
 mod rank;
 mod top;
@@ -9,17 +10,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures::future::OptionFuture;
 use gputap_core::Receipt;
 use gputap_tables::{Batch, Histogram, Kernel, KernelStat, Loss, Origin, Phase, Table, Text, unix_now_ns};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::metrics::v1::{ResourceMetrics, ScopeMetrics};
 use prost::Message;
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 use super::client::Request;
 use super::exporter::Exporter;
 use super::receipts::Receipts;
 use super::resource::{Resources, scope, short};
+use super::settings::Temporality;
+use delta::Totals;
 use points::Covered;
 use rank::Rank;
 
@@ -41,6 +46,8 @@ pub(super) struct Metrics {
     export: JoinSet<Result<u64>>,
     exported: Instant,
     gets_raw: Option<bool>,
+    /// With delta temporality, what the receiver has.
+    delivered: Option<Arc<Mutex<Totals>>>,
 }
 
 impl Metrics {
@@ -49,6 +56,7 @@ impl Metrics {
         resources: Resources,
         interval: Duration,
         gets_raw: Option<bool>,
+        temporality: Temporality,
     ) -> Self {
         let (ranks, unsent, sent, export) = Default::default();
         Self {
@@ -62,6 +70,7 @@ impl Metrics {
             export,
             exported: Instant::now(),
             gets_raw,
+            delivered: (temporality == Temporality::Delta).then(Arc::default),
         }
     }
 
@@ -136,6 +145,16 @@ impl Metrics {
         used as u64
     }
 
+    /// How many of a batch's rows would have gone into a series, had there been room for their rank.
+    pub(super) fn beyond_the_last_rank(&self, batch: &Batch) -> u64 {
+        let has_series = [Table::Kernels, Table::KernelStats, Table::Steps, Table::Memory, Table::Findings];
+        if self.ranks.len() < MAX_RANKS || !has_series.contains(&batch.table()) {
+            return 0;
+        }
+        let left_out = batch.origins().iter().filter(|(it, _)| !self.ranks.contains_key(&(it.job.clone(), it.rank)));
+        left_out.map(|(_, rows)| rows.len() as u64).sum()
+    }
+
     fn add_loss(&mut self, origin: Origin, loss: &Loss) -> Option<()> {
         // gputap itself is rank 0 on every host of a torchrun job, so its own losses go to a rank that it has.
         let is_own = origin == *self.resources.run.origin() && !self.ranks.is_empty();
@@ -166,13 +185,16 @@ impl Metrics {
         }
         self.sent.extend(std::mem::take(&mut self.unsent));
         self.exported = Instant::now();
-        let exporter = self.exporter.clone();
+        let (exporter, delivered) = (self.exporter.clone(), self.delivered.clone());
         // This drops an export that is still being retried: the new one holds all that it did.
         self.export = JoinSet::new();
         self.export.spawn(async move {
             let mut rejected = 0_u64;
-            for request in requests {
+            let mut delivered = OptionFuture::from(delivered.map(Mutex::lock_owned)).await;
+            for mut request in requests {
+                let totals = delivered.as_ref().map(|before| before.subtract_from(&mut request));
                 rejected = rejected.saturating_add(exporter.deliver(&Request::Metrics(request)).await?);
+                delivered.iter_mut().zip(totals).for_each(|(before, totals)| before.update(totals));
             }
             Ok(rejected)
         });
@@ -181,7 +203,7 @@ impl Metrics {
     fn settle(&mut self, outcome: Result<u64>) -> Result<()> {
         let rejected = outcome?;
         std::mem::take(&mut self.sent).written_as_metrics(rejected);
-        self.ranks.values_mut().for_each(|rank| rank.kernels.delivered());
+        self.ranks.values_mut().for_each(Rank::delivered);
         Ok(())
     }
 
@@ -196,6 +218,12 @@ impl Metrics {
     pub(super) async fn flush(&mut self, again: bool) -> Result<()> {
         if self.ranks.is_empty() || (again && self.unsent.is_empty()) {
             return Ok(());
+        }
+        // The receiver may have the export that is under way, and must not get its deltas or its readings again.
+        let patience = if self.delivered.is_some() { Duration::MAX } else { Duration::from_secs(1) };
+        if let Ok(Some(outcome)) = tokio::time::timeout(patience, self.export.join_next()).await {
+            // If it failed, the next one makes up for it.
+            _ = self.settle(outcome?);
         }
         self.start_export();
         let Some(outcome) = self.export.join_next().await else { return Ok(()) };

@@ -50,6 +50,16 @@ const READINGS: [(&str, Kind, About); 12] = [
     ("gputap_memory_bytes", Kind::Gauge, ("gputap.memory.usage", "By", "gputap's resident memory")),
 ];
 
+/// A reading keeps its own time, so a receiver that has it would reject it as a duplicate.
+#[derive(Default)]
+struct Reading {
+    time_ns: i64,
+    value: f64,
+    /// The times of the last one that was exported, and of the last that arrived.
+    exported_ns: Option<i64>,
+    delivered_ns: Option<i64>,
+}
+
 pub(super) struct Rank {
     pub(super) origin: Origin,
     pub(super) kernels: TopKernels,
@@ -63,8 +73,8 @@ pub(super) struct Rank {
     busy_ns: i64,
     /// The wall time and the busy time at the last export that had new steps, and the share then.
     exported: (i64, i64, Option<f64>),
-    /// By the place in `READINGS` and the GPU, which for gputap's own is empty: the time and the value.
-    readings: BTreeMap<(usize, Text), (i64, f64)>,
+    /// By the place in `READINGS` and the GPU, which for gputap's own is empty.
+    readings: BTreeMap<(usize, Text), Reading>,
     losses: [i64; PLACES.len()],
     /// By the place in `LIVE_FINDINGS`. One that has ended has 0.
     findings: [Option<f64>; LIVE_FINDINGS.len()],
@@ -112,7 +122,10 @@ impl Rank {
             if reading.name.starts_with("gputap_") { Text::default() } else { reading.uuid.unwrap_or_else(unnamed) };
         let key = READINGS.iter().position(|known| known.0 == reading.name).map(|index| (index, gpu));
         let Some(key) = key.filter(|key| self.room() > 0 || self.readings.contains_key(key)) else { return false };
-        self.readings.insert(key, (reading.time_ns, reading.value));
+        let latest = self.readings.entry(key).or_default();
+        if reading.time_ns > latest.time_ns {
+            (latest.time_ns, latest.value) = (reading.time_ns, reading.value);
+        }
         true
     }
 
@@ -134,6 +147,12 @@ impl Rank {
     pub(super) fn add_loss(&mut self, place: &str, count: i64) {
         let total = &mut self.losses[PLACES.iter().position(|known| *known == place).unwrap_or(PLACES.len() - 1)];
         *total = total.saturating_add(count);
+    }
+
+    /// Says that the receiver has the last export.
+    pub(super) fn delivered(&mut self) {
+        self.kernels.delivered();
+        self.readings.values_mut().for_each(|reading| reading.delivered_ns = reading.exported_ns);
     }
 
     pub(super) fn export(&mut self, covered: Covered) -> Vec<Metric> {
@@ -172,8 +191,10 @@ impl Rank {
             numbers(BUSY_SHARE, Kind::Gauge, self.exported.2.map(plain)),
             numbers(LOSSES, Kind::Counter, losses),
         ];
+        self.readings.values_mut().for_each(|reading| reading.exported_ns = Some(reading.time_ns));
         let readings = READINGS.iter().enumerate().map(|(index, &(_, kind, about))| {
-            let points = self.readings.iter().filter(|(key, _)| key.0 == index).map(|((_, gpu), &(end_ns, value))| {
+            let new = self.readings.iter().filter(|(key, it)| key.0 == index && it.delivered_ns != it.exported_ns);
+            let points = new.map(|((_, gpu), &Reading { time_ns: end_ns, value, .. })| {
                 let about = if gpu.is_empty() { Vec::new() } else { vec![text("hw.id", gpu), text("hw.type", "gpu")] };
                 Covered { end_ns, ..covered }.number(about, AsDouble(value))
             });

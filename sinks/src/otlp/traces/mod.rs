@@ -27,6 +27,9 @@ const REQUEST_SPANS: usize = 2000;
 /// The spans of a step that goes on for longer are sent ahead of it.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// A process that has had no step for this long is forgotten until its next.
+const SILENCE: Duration = Duration::from_secs(3600);
+
 /// The spans of one step.
 struct Group {
     items: Vec<Item>,
@@ -52,8 +55,8 @@ pub(super) struct Traces {
     call_sites: CallSiteLookup,
     groups: HashMap<(Origin, i64), Group>,
     grouped_bytes: usize,
-    /// Each process's highest step that has had its row.
-    last_steps: HashMap<Origin, i64>,
+    /// Each process's highest step that has had its row, and when it last had one.
+    last_steps: HashMap<Origin, (i64, Instant)>,
     parcel: Parcel,
     /// The parcels under way, by the number of each one's task, with their bytes.
     sent: HashMap<tokio::task::Id, (Receipts, usize)>,
@@ -108,7 +111,8 @@ impl Traces {
     fn group<R: Row>(&mut self, batch: &Batch, receipt: &mut Receipt, mut item: impl FnMut(R) -> Option<(i64, Item)>) {
         for (origin, (step, item)) in batch.rows().filter_map(|(origin, row)| Some((origin, item(row)?))) {
             if item.is_step() {
-                self.last_steps.entry(origin.clone()).and_modify(|last| *last = step.max(*last)).or_insert(step);
+                let last = self.last_steps.get(&origin).map_or(step, |last| step.max(last.0));
+                self.last_steps.insert(origin.clone(), (last, Instant::now()));
             }
             let fresh =
                 || Group { items: Vec::new(), receipts: Receipts::default(), since: Instant::now(), is_whole: false };
@@ -187,6 +191,7 @@ impl Traces {
 
     pub(super) async fn tick(&mut self) -> Result<()> {
         self.pack(|group| group.is_whole || group.since.elapsed() > PATIENCE).await;
+        self.last_steps.retain(|_, last| last.1.elapsed() < SILENCE);
         self.send().await;
         self.failure.take().map_or(Ok(()), Err)
     }
@@ -194,7 +199,7 @@ impl Traces {
     pub(super) async fn flush(&mut self) -> Result<()> {
         // What follows the last step has a number, but no step's span to stand under.
         for (_, group) in
-            self.groups.extract_if(|(origin, step), _| self.last_steps.get(origin).is_none_or(|last| step > last))
+            self.groups.extract_if(|(origin, step), _| self.last_steps.get(origin).is_none_or(|last| *step > last.0))
         {
             self.grouped_bytes -= group.items.iter().map(Item::bytes).sum::<usize>();
             group.receipts.filtered();

@@ -5,17 +5,13 @@ use std::cmp::Reverse;
 use gputap_tables::{CallSite, Kernel, Marker, Origin, Step, Table};
 use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::trace::v1::Span;
-use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
+use opentelemetry_proto::tonic::trace::v1::span::{Link, SpanKind};
 
 use crate::otlp::resource::{hash, number, short, text};
 use crate::otlp::settings::variable;
 
-/// The trace that the job was started in.
-pub(super) struct Parent {
-    trace: u128,
-    span: u64,
-    state: String,
-}
+/// The span that the job was started in. Steps link to it: as its children, a week's would be one trace.
+pub(super) struct Parent(Link);
 
 impl Parent {
     pub(super) fn from_environment() -> Option<Self> {
@@ -28,11 +24,13 @@ impl Parent {
             let is_sound =
                 version != "ff" && [(version, 2), (trace, 32), (span, 16), (flags, 2)].into_iter().all(is_hex);
             let (trace, span) = (u128::from_str_radix(trace, 16).ok()?, u64::from_str_radix(span, 16).ok()?);
-            (is_sound && trace != 0 && span != 0).then(|| Self {
-                trace,
-                span,
-                state: variable("TRACESTATE").filter(|state| state.len() <= 512).unwrap_or_default(),
-            })
+            let link = Link {
+                trace_id: trace.to_be_bytes().into(),
+                span_id: span.to_be_bytes().into(),
+                trace_state: variable("TRACESTATE").filter(|state| state.len() <= 512).unwrap_or_default(),
+                ..Link::default()
+            };
+            (is_sound && trace != 0 && span != 0).then_some(Self(link))
         };
         parse().or_else(|| {
             tracing::warn!("TRACEPARENT is not of the form 00-<32 hex digits>-<16 hex digits>-01, and is ignored");
@@ -143,7 +141,7 @@ impl Item {
 /// The ids of the step's trace and span follow from the step, so a part that is sent apart still finds them.
 pub(super) fn tree(origin: &Origin, step: i64, mut items: Vec<Item>, parent: Option<&Parent>) -> Vec<Item> {
     let id = |salt: u8| hash((origin, step, salt)).max(1);
-    let (trace, root) = (parent.map_or(u128::from(id(0)) << 64 | u128::from(id(1)), |parent| parent.trace), id(2));
+    let (trace, root) = (u128::from(id(0)) << 64 | u128::from(id(1)), id(2));
     items.sort_by_key(Item::order);
     // The thread, the end and the id of each range around the present item.
     let mut around: Vec<(i64, u64, u64)> = Vec::new();
@@ -151,7 +149,7 @@ pub(super) fn tree(origin: &Origin, step: i64, mut items: Vec<Item>, parent: Opt
         let (tid, time, ..) = item.order();
         while around.pop_if(|&mut (thread, end, _)| thread != tid || end <= time).is_some() {}
         let inner = (fastrand::u64(1..), Some(around.last().map_or(root, |range| range.2)));
-        let (own, above) = if item.is_step() { (root, parent.map(|parent| parent.span)) } else { inner };
+        let (own, above) = if item.is_step() { (root, None) } else { inner };
         if matches!(item.place, Place::Range(..)) {
             around.push((tid, item.span.end_time_unix_nano, own));
         }
@@ -159,7 +157,7 @@ pub(super) fn tree(origin: &Origin, step: i64, mut items: Vec<Item>, parent: Opt
             trace_id: trace.to_be_bytes().into(),
             span_id: own.to_be_bytes().into(),
             parent_span_id: above.map(|id| id.to_be_bytes().into()).unwrap_or_default(),
-            trace_state: parent.map(|parent| parent.state.clone()).unwrap_or_default(),
+            links: parent.filter(|_| item.is_step()).map(|parent| parent.0.clone()).into_iter().collect(),
             ..item.span
         };
         Item { span, ..item }
