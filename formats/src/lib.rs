@@ -12,6 +12,7 @@ mod common;
 mod inputs;
 mod jsonl;
 mod kineto;
+mod nsight;
 mod otf2;
 mod parquet;
 mod perfetto;

@@ -3,6 +3,7 @@
 mod bad_files;
 mod cases;
 mod cuts;
+mod nsight;
 mod other_readers;
 mod round_trips;
 mod spreadsheets;

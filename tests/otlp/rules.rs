@@ -42,6 +42,8 @@ fn points(receiver: &Receiver) -> BTreeMap<(String, String), Vec<Value>> {
 #[ignore = "needs the OTLP protos in GPUTAP_PYTHON"]
 fn deltas_add_up_to_the_tables_although_an_export_fails_and_no_sample_comes_twice_or_out_of_order() {
     let (scratch, receiver) = beside_parquet("http", "--answers ok 400 ok", "interval = '1s'\ntraces = false");
+    let config = std::fs::read_to_string(scratch.path("c.toml")).unwrap();
+    std::fs::write(scratch.path("c.toml"), format!("capture.health_every = '2500ms'\n{config}")).unwrap();
     run_in_rounds(&scratch, &receiver, &[("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "Delta")]);
     let all = points(&receiver);
     assert!(all.keys().any(|key| key.0 == "gputap.memory.usage"));

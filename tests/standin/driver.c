@@ -7,6 +7,7 @@
 static unsigned word;
 
 int cuInit(unsigned flags) { return standin_start_gpu(), 0; }
+int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
 int cuDevicePrimaryCtxRetain(void** context, int device) { return 0; }
 int cuCtxSetCurrent(void* context) { return 0; }
 int cuModuleLoadData(void** module, const void* code) { return 0; }

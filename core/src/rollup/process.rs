@@ -311,6 +311,7 @@ impl ProcessRollup {
     /// Completes the rows of the process's oldest time.
     pub fn settle(&mut self, settle: Settle) -> RollupRows {
         let now = Instant::now();
+        self.idle.is_traced_in_part = self.samples.exist();
         let spans = std::mem::take(&mut self.spans);
         let is_long_range = |span: &&HostSpan| !span.is_call && !span.is_step && span.duration_ns() >= MIN_SPAN_NS;
         let mut ranges: Vec<_> = spans.iter().filter(is_long_range).collect();

@@ -8,12 +8,13 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::recognize::recognize;
 use super::thread_traces::ThreadTraces;
-use crate::reading::InputFile;
+use crate::reading::{InputFile, InputFormat};
 use crate::thread_trace;
 
 const MAX_DEPTH: usize = 16;
-const SUPPORTED: &str = "gputap reads rocpd databases, rocprofv3's CSV and JSON, torch.profiler traces, AMD's \
-    thread traces, Arm NN's captures and its own Parquet and JSON lines, with text in UTF-8";
+const SUPPORTED: &str = "gputap reads rocpd databases, rocprofv3's CSV and JSON, torch.profiler traces, Nsight \
+    Systems' SQLite exports, AMD's thread traces, Arm NN's captures and its own Parquet and \
+    JSON lines, with text in UTF-8";
 
 #[derive(Default)]
 pub(super) struct Found {
@@ -112,7 +113,13 @@ impl Found {
         if !entry.file_type().is_file() {
             self.unknown.push(path.to_owned());
         } else if let Some(file) = recognize(path)? {
-            self.files.push(file);
+            // It takes another program to read one, and its export often lies beside it.
+            if file.format == InputFormat::NsightReport {
+                let shown = printable(&path.to_string_lossy(), 500);
+                tracing::warn!("passed over {shown}: a report of Nsight Systems is read only if it is named");
+            } else {
+                self.files.push(file);
+            }
         } else if path.metadata()?.len() == 0 {
             tracing::warn!("{} is empty, and is passed over", printable(&path.to_string_lossy(), 500));
         } else {

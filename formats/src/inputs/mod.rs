@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::reading::{InputFile, InputFormat, Progress, ReadSettings, Recording};
-use crate::{armnn, jsonl, kineto, parquet, rocprof};
+use crate::reading::{InputFile, InputFormat, Progress, ReadSettings, Recording, sqlite};
+use crate::{armnn, jsonl, kineto, nsight, parquet, rocprof};
 
 /// The files to convert.
 pub struct Inputs {
@@ -81,7 +81,12 @@ impl Inputs {
 fn read_file(file: &InputFile, progress: &Progress, recording: &mut Recording) -> Result<()> {
     match file.format {
         InputFormat::Parquet => file.with_plain_file(progress, |path| parquet::read(path, recording)),
-        InputFormat::Rocpd => file.with_plain_file(progress, |path| rocprof::rocpd::read(path, recording)),
+        InputFormat::Sqlite => file.with_plain_file(progress, |path| {
+            let database = sqlite::open(path)?;
+            let read = if nsight::is_export(&database) { nsight::read } else { rocprof::rocpd::read };
+            read(&database, recording)
+        }),
+        InputFormat::NsightReport => file.with_plain_file(progress, |path| nsight::read_report(path, recording)),
         InputFormat::RocprofJson => rocprof::json::read(file, progress, recording),
         InputFormat::Kineto => kineto::read(file.stream(progress)?, recording),
         InputFormat::ArmNn => armnn::read(file.stream(progress)?, recording),

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::armnn;
 use crate::reading::{InputFile, InputFormat};
 use crate::rocprof::csv;
+use crate::{armnn, nsight};
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
@@ -35,7 +35,9 @@ fn format(path: &Path, head: &[u8]) -> Option<InputFormat> {
     if head.starts_with(b"PAR1") {
         Some(InputFormat::Parquet)
     } else if head.starts_with(b"SQLite format 3\0") {
-        Some(InputFormat::Rocpd)
+        Some(InputFormat::Sqlite)
+    } else if head.starts_with(nsight::REPORT_MAGIC) {
+        Some(InputFormat::NsightReport)
     } else if armnn::codec::recognizes(head) {
         Some(InputFormat::ArmNn)
     } else {

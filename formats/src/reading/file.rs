@@ -24,12 +24,14 @@ const MAX_FILE_RATIO: u64 = 50;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum InputFormat {
     Parquet,
-    Rocpd,
+    /// rocpd, or an export of Nsight Systems.
+    Sqlite,
     RocprofJson,
     JsonLines,
     Kineto,
     Csv,
     ArmNn,
+    NsightReport,
 }
 
 /// A callback that gets the number of bytes of each read from disk.
@@ -93,7 +95,8 @@ impl InputFile {
         let file = ProgressReader { file: File::open(&self.path)?, progress: progress.clone(), bytes: 0 };
         let file = BufReader::with_capacity(1 << 16, file);
         let mut stream: Box<dyn BufRead + Send> = if self.is_gzipped {
-            let needs_file = matches!(self.format, InputFormat::Parquet | InputFormat::Rocpd);
+            let needs_file =
+                matches!(self.format, InputFormat::Parquet | InputFormat::Sqlite | InputFormat::NsightReport);
             let max_ratio = if needs_file { MAX_FILE_RATIO } else { MAX_STREAM_RATIO };
             let gunzip = BoundedGunzip { decoder: MultiGzDecoder::new(file), unpacked_bytes: 0, max_ratio };
             Box::new(BufReader::with_capacity(1 << 16, gunzip))

@@ -12,6 +12,7 @@ mod repair;
 mod replay;
 mod row_bytes;
 pub(crate) mod sort;
+pub(crate) mod sqlite;
 
 pub(crate) use file::{InputFile, InputFormat, MAX_RECORD_BYTES, Progress, skip_byte_order_mark};
 pub(crate) use recording::Repair;

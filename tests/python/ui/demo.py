@@ -64,11 +64,10 @@ def one_kernel(visit, open_again):
     ):
         expect(panel).to_contain_text(words)
     expect(open_again(page.url).page.get_by_label("Details")).to_contain_text("blocks.0.qkv")
-    kernel = visit.values()["item"]
+    # In the first step the next kernel is far away, so the arrow moves the view towards it.
+    start = int(visit.values()["from"])
     page.locator(".tracks canvas").focus()
-    visit.after(lambda: page.keyboard.press("s"))
-    visit.after(lambda: page.keyboard.press("ArrowRight"))
-    assert visit.values()["item"].startswith("kernels") and visit.values()["item"] != kernel
+    assert visit.after(lambda: page.keyboard.press("ArrowRight"))[0] > start
 
 
 def selection(visit):
@@ -77,6 +76,9 @@ def selection(visit):
     visit.settle()
     visit.after(lambda: page.locator(".tracks canvas").click(position={"x": 770, "y": 52}))
     expect(panel.locator("h2")).to_contain_text("Step 10")
+    for key, step in [("ArrowRight", "Step 11"), ("ArrowLeft", "Step 10")]:
+        visit.after(lambda key=key: page.keyboard.press(key))
+        expect(panel.locator("h2")).to_contain_text(step)
     expect(panel).to_contain_text(re.compile(r"Kernels\s*762 in 45"))
     with page.expect_download() as saved:
         visit.press("Save for Perfetto")

@@ -137,7 +137,7 @@ impl Idle {
             self.release_sample(sample, is_sampled || self.window.current.excess_ns > 0);
         }
         let mut left_ns = to_ns.saturating_sub(from_ns) - untraced_ns;
-        if untraced_ns > 0 && self.is_live {
+        if untraced_ns > 0 && self.is_live && self.is_traced_in_part {
             self.charge_untraced_stall(piece, gap, std::mem::take(&mut samples));
         }
         if untraced_ns > 0 || gap.length_ns < QUEUED_GAP_NS {

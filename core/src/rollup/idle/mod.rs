@@ -63,6 +63,8 @@ pub(super) struct Idle {
     quiet_until_ns: i64,
     /// Whether the time that is being explained lies between two samples.
     is_untraced: bool,
+    /// Whether only samples of the work are traced. Else untraced time is a pause or a loss, of which nothing is said.
+    pub(super) is_traced_in_part: bool,
     pub(super) has_samples: bool,
 }
 

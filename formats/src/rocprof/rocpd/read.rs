@@ -1,53 +1,23 @@
 //! Reads rocpd through the views of its single tables, because the joined views leave out any row that has a null
 //! reference. A process's environment and arguments are never selected, since they may hold secrets.
 
-use std::path::Path;
-
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use gputap_tables::{Allocation, AnyRow, Counter, Device, Kernel, Metric, Text, Thread, Transfer};
-use rusqlite::limits::Limit;
-use rusqlite::types::FromSql;
-use rusqlite::{Connection, OpenFlags, Row};
+use rusqlite::Connection;
 
 use super::{GPUTAP_KEY, TABLES, native_columns};
 use crate::common::extras::JsonObject;
-use crate::reading::MAX_RECORD_BYTES;
 use crate::reading::Recording;
-use crate::rocprof::records::{Region, allocation_name, copy_between, duration, mangled_name};
+use crate::reading::sqlite::{self, Columns};
+use crate::rocprof::records::{Region, allocation_name, copy_between, mangled_name};
 
 /// The SQL that joins a table to the record `r`, where the table's `id` equals the expression `id`.
 fn join(table: &str, alias: &str, id: &str) -> String {
     format!("LEFT JOIN rocpd_{table} {alias} ON {alias}.id = {id} AND {alias}.guid = r.guid ")
 }
 
-/// Gives the columns of a result row one after another.
-struct Columns<'a> {
-    row: &'a Row<'a>,
-    next: usize,
-}
-
 impl Columns<'_> {
-    fn get<T: FromSql>(&mut self) -> Result<T> {
-        self.next += 1;
-        Ok(self.row.get(self.next - 1)?)
-    }
-
-    /// Profilers store names as they find them, so bytes that are not UTF-8 are replaced.
-    fn text(&mut self) -> Result<Option<Text>> {
-        self.next += 1;
-        Ok(self.row.get_ref(self.next - 1)?.as_bytes_or_null()?.map(|bytes| String::from_utf8_lossy(bytes).into()))
-    }
-
-    fn name(&mut self) -> Result<Text> {
-        Ok(self.text()?.unwrap_or_default())
-    }
-
-    fn times(&mut self) -> Result<(i64, Option<i64>)> {
-        let (start_ns, end_ns) = (self.get()?, self.get()?);
-        Ok((start_ns, duration(start_ns, end_ns)))
-    }
-
     /// Takes the next column as the JSON of an `extdata`, and returns the value of one key.
     fn extdata(&mut self, key: &str) -> Result<Option<serde_json::Value>> {
         let data = self.text()?.filter(|data| data.contains(key));
@@ -76,20 +46,8 @@ struct Reader<'a> {
     processes: HashMap<(Text, i64), usize>,
 }
 
-fn for_each_row(
-    connection: &Connection,
-    query: &str,
-    mut each: impl FnMut(&mut Columns<'_>) -> Result<()>,
-) -> Result<()> {
-    let mut statement = connection.prepare(query).map_err(|error| match error {
-        rusqlite::Error::SqlInputError { msg, .. } => anyhow!("it is no rocpd database of schema 3: {msg}"),
-        error => anyhow!("it is damaged, cut off or no rocpd database of schema 3: {error}"),
-    })?;
-    let mut rows = statement.query([])?;
-    while let Some(row) = rows.next().context("it is damaged or cut off")? {
-        each(&mut Columns { row, next: 0 })?;
-    }
-    Ok(())
+fn for_each_row(connection: &Connection, query: &str, each: impl FnMut(&mut Columns<'_>) -> Result<()>) -> Result<()> {
+    sqlite::for_each_row(connection, "rocpd database of schema 3", query, each)
 }
 
 impl Reader<'_> {
@@ -361,30 +319,15 @@ impl Reader<'_> {
     }
 }
 
-pub(crate) fn read(path: &Path, recording: &mut Recording) -> Result<()> {
-    let mut connection = Connection::open_with_flags(std::path::absolute(path)?, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_RECORD_BYTES as i32)?;
-    // A view in a hostile file can be an endless query, so the steps are limited. These queries take a few for each byte.
-    let bytes: u64 = [path.to_owned()]
-        .iter()
-        .chain(&super::companions(path))
-        .filter_map(|path| Some(path.metadata().ok()?.len()))
-        .sum();
-    let mut thousands_left = bytes / 10 + 1000;
-    let must_stop = move || {
-        thousands_left = thousands_left.saturating_sub(1);
-        thousands_left == 0
-    };
-    connection.progress_handler(1000, Some(must_stop))?;
-
-    for_each_row(&connection, "SELECT value FROM rocpd_metadata WHERE tag = 'schema_version'", |columns| {
+pub(crate) fn read(connection: &Connection, recording: &mut Recording) -> Result<()> {
+    for_each_row(connection, "SELECT value FROM rocpd_metadata WHERE tag = 'schema_version'", |columns| {
         let version = columns.name()?;
         ensure!(version.split('.').next() == Some("3"), "its schema is version {version}, and gputap reads 3");
         Ok(())
     })?;
-    let mut reader = Reader { connection: &connection, recording, processes: HashMap::default() };
+    let mut reader = Reader { connection, recording, processes: HashMap::default() };
     if connection.table_exists(None, "gputap_notes")? {
-        for_each_row(&connection, "SELECT note FROM gputap_notes", |columns| {
+        for_each_row(connection, "SELECT note FROM gputap_notes", |columns| {
             reader.recording.add_note(&serde_json::from_str(&columns.name()?)?)
         })?;
     } else {
