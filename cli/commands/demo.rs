@@ -50,13 +50,16 @@ fn save_script(path: &Path) -> std::io::Result<()> {
 impl Source for Replay {
     fn run(self: Box<Self>, output: &mut SourceOutput) -> Result<()> {
         let own = self.run.origin();
+        let [recorded, copied] = [SCRIPT_NAME, &self.script].map(|file| format!("({file}:"));
         for file in RECORDING {
             for batch in gputap_storage::parquet::read(Bytes::from_static(file))? {
                 for (origin, mut row) in AnyRow::of(&batch?) {
-                    if let AnyRow::CallSite(site) = &mut row
-                        && site.file.as_deref() == Some(SCRIPT_NAME)
-                    {
-                        site.file = Some(self.script.clone());
+                    if let AnyRow::CallSite(site) = &mut row {
+                        site.file
+                            .iter_mut()
+                            .filter(|file| *file == SCRIPT_NAME)
+                            .for_each(|file| *file = self.script.clone());
+                        site.stack = site.stack.as_ref().map(|stack| stack.replace(&recorded, &copied).into());
                     }
                     output.push_any(&Origin { job: own.job.clone(), run: own.run.clone(), ..origin }, &row);
                 }

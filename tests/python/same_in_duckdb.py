@@ -24,7 +24,9 @@ def is_same(ours, theirs):
 
 
 def names(row):
-    return [str(cell) for cell in [*row[:4], *(cell for cell in row[4:] if cell is None or isinstance(cell, str | bool))]]
+    return [
+        str(cell) for cell in [*row[:4], *(cell for cell in row[4:] if cell is None or isinstance(cell, str | bool))]
+    ]
 
 
 def compare(sql, job):
