@@ -1,15 +1,15 @@
 //! The part of a recording that `convert` keeps.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use gputap_config::{Component, Length};
 use gputap_core::{Emitter, Stage};
-use gputap_tables::Batch;
+use gputap_tables::{Batch, Metric, Table};
+use parking_lot::Mutex;
 
 use crate::arguments::CutFlags;
 
@@ -97,25 +97,40 @@ impl CutFlags {
     }
 }
 
-/// Follows the cut, and counts the detail that is left. An output must not be replaced with nothing.
-#[derive(Clone, Default)]
-pub(crate) struct Remainder(Arc<AtomicU64>);
+/// Follows the cut, and counts the rows that are left. An output must not be replaced with nothing.
+#[derive(Clone)]
+pub(crate) struct Remainder {
+    /// The time of the steps that are kept. Readings have no step, so they are cut to this.
+    steps_span: Option<(i64, i64)>,
+    rows: Arc<Mutex<BTreeMap<Table, u64>>>,
+}
 
 impl Remainder {
-    pub(crate) fn rows(&self) -> u64 {
-        self.0.load(Relaxed)
+    pub(crate) fn new(steps_span: Option<(i64, i64)>) -> Self {
+        Self { steps_span, rows: Arc::default() }
+    }
+
+    pub(crate) fn rows(&self) -> BTreeMap<Table, u64> {
+        self.rows.lock().clone()
     }
 }
 
 impl Stage for Remainder {
-    fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
-        self.0.fetch_add(if batch.table().is_detail() { batch.count() } else { 0 }, Relaxed);
+    fn process(&mut self, mut batch: Batch, out: &mut Emitter) -> Result<()> {
+        if let Some((from_ns, to_ns)) = self.steps_span.filter(|_| batch.table() == Table::Metrics) {
+            let is_inside = batch.rows::<Metric>().map(|(_, reading)| (from_ns..=to_ns).contains(&reading.time_ns));
+            let kept = batch.filter(is_inside)?;
+            out.filtered(Table::Metrics, batch.count() - kept.count());
+            batch = kept;
+        }
+        *self.rows.lock().entry(batch.table()).or_default() += batch.count();
         out.pass(batch);
         Ok(())
     }
 
     fn finish(&mut self, _: &mut Emitter) -> Result<()> {
-        ensure!(self.rows() > 0, "the cut leaves nothing of the input; steps count from 0");
+        let has_detail = self.rows().into_iter().any(|(table, rows)| table.is_detail() && rows > 0);
+        ensure!(has_detail, "the cut leaves nothing of the input; steps count from 0");
         Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! The few lines that end a run: the top lines and kernels, what was lost, and where the data is.
 
+use std::collections::BTreeMap;
+
 use gputap_core::{LedgerReport, LossCause, NO_ROOM};
 use gputap_formats::Statistics;
 use gputap_tables::{IN_RUN, Table, counted, describe_loss, grouped, human_time, printable};
@@ -46,8 +48,20 @@ impl Summary {
 
     /// `remarks` qualify the counts, and stand with the losses.
     pub(crate) fn lines(&self, report: &LedgerReport, remarks: Vec<String>) -> Vec<String> {
-        let produced =
-            |table| report.sinks.first().and_then(|(_, tables)| tables.get(&table)).map_or(0, |rows| rows.produced);
+        self.lines_of_part(report, None, remarks)
+    }
+
+    /// `kept` has the rows of each table that a cut has left.
+    pub(crate) fn lines_of_part(
+        &self,
+        report: &LedgerReport,
+        kept: Option<&BTreeMap<Table, u64>>,
+        remarks: Vec<String>,
+    ) -> Vec<String> {
+        let produced = |table| match kept {
+            Some(kept) => kept.get(&table).copied().unwrap_or(0),
+            None => report.sinks.first().and_then(|(_, tables)| tables.get(&table)).map_or(0, |rows| rows.produced),
+        };
         let counts = [
             (Table::Kernels, "kernel", "kernels"),
             (Table::Copies, "copy", "copies"),

@@ -90,7 +90,7 @@ fn run(flags: &ConvertFlags, mut config: Config, registry: &Registry) -> Result<
             flags.cut.ranks.iter().any(|ranks| u32::try_from(rank).is_ok_and(|rank| ranks.0.contains(&rank)))
         })?;
     }
-    let remainder = flags.cut.cuts_rows().then(Remainder::default);
+    let remainder = flags.cut.cuts_rows().then(|| Remainder::new(recording.wanted_steps_span()));
     let mut cut: Vec<Box<dyn Stage>> = Vec::new();
     if let Some(remainder) = &remainder {
         cut.push(gputap_core::stages::filter(&flags.cut.stage(recording.span())?.options)?);
@@ -118,13 +118,12 @@ fn run(flags: &ConvertFlags, mut config: Config, registry: &Registry) -> Result<
         pipeline.open().await?;
         Ok(pipeline.run(recording.into_source(&run, progress("writing", rows))).await)
     })?;
-    remarks.extend(remainder.map(|left| format!("The cut kept {} of those records", grouped(left.rows()))));
     let is_incomplete = audit.completeness.is_complete() == Some(false);
     if is_incomplete {
         remarks.push("The input is incomplete, and so the output is too:".to_owned());
         remarks.extend(audit.completeness.details());
     }
-    let mut lines = summary.lines(&report, remarks);
+    let mut lines = summary.lines_of_part(&report, remainder.map(|left| left.rows()).as_ref(), remarks);
     lines.retain(|line| !(is_incomplete && line.trim() == NO_LOSS));
     Ok((lines, report.failed))
 }

@@ -1,9 +1,9 @@
 //! Merging ranks, cutting a part out, and rocprofv3's command line.
 
-use gputap_tables::{Kernel, Marker, Step};
+use gputap_tables::{Kernel, Marker, Metric, Step};
 
 use super::convert;
-use crate::support::{JOB, Outcome, Scratch, files, stored, tally};
+use crate::support::{JOB, NVML, Outcome, Scratch, files, stored, tally};
 
 /// Ten steps of a millisecond from the time 1,000,000 µs, each with one launch whose kernel runs in the next.
 pub(super) fn trace(rank: Option<i32>) -> String {
@@ -173,4 +173,18 @@ fn processes_of_one_json_whose_markers_share_ids_keep_their_own_messages() {
     let mut markers = scratch.rows::<Marker>();
     markers.sort_by_key(|row| -row.duration_ns.unwrap());
     assert_eq!(markers.iter().map(|row| &*row.name).collect::<Vec<_>>(), expected.map(|it| it.1));
+}
+
+#[test]
+fn a_cut_by_steps_holds_only_their_readings_and_announces_only_their_rows() {
+    let scratch = Scratch::new();
+    let mut job = scratch.job("", "cuda repeat=3 { push=step kernel=k kernel=k sleep=1500 pop }");
+    Outcome::of(job.env("LD_LIBRARY_PATH", &*NVML)).success();
+    convert(&scratch, "-i gputap-out --steps 1 -d cut").success().says("gputap: 2 kernels, ");
+    let step = scratch.rows::<Step>().into_iter().find(|step| step.step == 1).unwrap();
+    let during = step.start_ns..=step.start_ns + step.duration_ns.unwrap();
+    let all: Vec<_> = scratch.rows::<Metric>().iter().map(|reading| reading.time_ns).collect();
+    let kept: Vec<_> = stored::<Metric>(&scratch.path("cut")).iter().map(|it| it.1.time_ns).collect();
+    assert!(!kept.is_empty() && kept.len() < all.len());
+    assert_eq!(tally(kept), tally(all.into_iter().filter(|time_ns| during.contains(time_ns))));
 }

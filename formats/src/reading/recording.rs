@@ -64,6 +64,7 @@ pub struct Recording {
     current_path: PathBuf,
     is_reading_parquet: bool,
     rows: u64,
+    wanted_steps_span: Option<(i64, i64)>,
     skipped: BTreeMap<String, u64>,
     repairs: BTreeMap<Repair, u64>,
     /// The folders of the thread traces whose decoded rows were among the inputs.
@@ -129,6 +130,7 @@ impl Recording {
             current_path: PathBuf::new(),
             is_reading_parquet: false,
             rows: 0,
+            wanted_steps_span: None,
             skipped: BTreeMap::new(),
             repairs: BTreeMap::new(),
             decoded_traces: BTreeSet::new(),
@@ -278,6 +280,13 @@ impl Recording {
     }
 
     pub(crate) fn add(&mut self, process: usize, mut row: AnyRow) -> Result<()> {
+        if let AnyRow::Step(step) = &row
+            && self.settings.steps.as_ref().is_some_and(|wanted| wanted.contains(&step.step))
+        {
+            let (first_ns, last_ns) = self.wanted_steps_span.unwrap_or((i64::MAX, i64::MIN));
+            let end_ns = step.start_ns.saturating_add(step.duration_ns.unwrap_or(0));
+            self.wanted_steps_span = Some((first_ns.min(step.start_ns), last_ns.max(end_ns)));
+        }
         if !self.is_wanted(&row) {
             return Ok(());
         }
@@ -358,6 +367,11 @@ impl Recording {
     /// The first start and the last end, in nanoseconds.
     pub fn span(&self) -> Option<(i64, i64)> {
         self.included().filter_map(ProcessInfo::absolute_span).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
+    /// The same of the wanted steps, where the input has rows of `steps`.
+    pub fn wanted_steps_span(&self) -> Option<(i64, i64)> {
+        self.wanted_steps_span
     }
 
     /// The span of each process, by a name that is the same whenever that process is read.
