@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::number::{Integer, Pid, nanoseconds};
+use super::number::{Integer, Pid, nanoseconds, whole_number};
 use super::scopes::{OperatorArguments, PYTHON};
 use crate::common::copies::copy_named;
 use crate::common::extras::JsonObject;
@@ -102,8 +102,8 @@ impl Event<'_> {
 
     fn kernel(&self, args: &Arguments) -> Result<Kernel> {
         let (start_ns, duration_ns) = self.times()?;
-        let block = |axis: usize| args.block[axis].as_i64()?.try_into().ok();
-        let grid_threads = |axis: usize| args.grid[axis].as_i64()?.checked_mul(args.block[axis].as_i64()?);
+        let block = |axis: usize| whole_number(&args.block[axis])?.try_into().ok();
+        let grid_threads = |axis: usize| whole_number(&args.grid[axis])?.checked_mul(whole_number(&args.block[axis])?);
         Ok(Kernel {
             name: Text::from(&*self.name),
             start_ns,

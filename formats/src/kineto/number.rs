@@ -8,9 +8,15 @@ use serde_json::Value;
 #[serde(from = "Value")]
 pub(super) struct Integer(pub(super) Option<i64>);
 
+/// A trace that went through another tool may have `7.0` for 7. A float is exact below 2^53.
+pub(super) fn whole_number(value: &Value) -> Option<i64> {
+    let is_exact = |number: &f64| number.fract() == 0.0 && number.abs() < (1_u64 << 53) as f64;
+    value.as_i64().or_else(|| value.as_f64().filter(is_exact).map(|number| number as i64))
+}
+
 impl From<Value> for Integer {
     fn from(value: Value) -> Self {
-        Self(value.as_i64().or_else(|| value.as_str()?.trim_start_matches("stream ").trim().parse().ok()))
+        Self(whole_number(&value).or_else(|| value.as_str()?.trim_start_matches("stream ").trim().parse().ok()))
     }
 }
 
@@ -57,6 +63,13 @@ pub(super) fn nanoseconds(microseconds: &str) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_id_may_be_written_with_a_point() {
+        let ids =
+            ["7", "7.0", "\"stream 7\"", "7.5", "1e18"].map(|text| serde_json::from_str::<Integer>(text).unwrap().0);
+        assert_eq!(ids, [Some(7), Some(7), Some(7), None, None]);
+    }
 
     #[test]
     fn microseconds_are_read_to_the_nanosecond() {
