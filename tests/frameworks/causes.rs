@@ -72,9 +72,10 @@ fn within_a_budget_a_checkpoint_between_samples_and_a_slow_dataset_are_found() {
     }
 }
 
+/// Time in which a busy machine runs neither the job nor the sampler has no cause, so how little is unknown is tested on a GPU.
 #[test]
 #[ignore = "needs PyTorch"]
-fn a_healthy_job_has_no_such_finding_and_little_idle_time_that_is_unknown() {
+fn a_healthy_job_has_no_such_finding_and_its_causes_add_up_to_its_idle_time() {
     let report = report_with(&NEWEST, "recompile --without");
     let found = each(&report["findings"], "id").to_string();
     for id in ["data_loading", "garbage_collection", "recompiling", "new_shapes", "checkpoint_stall", "memory_growth"] {
@@ -86,7 +87,9 @@ fn a_healthy_job_has_no_such_finding_and_little_idle_time_that_is_unknown() {
     };
     let (causes, both) = (&report["idle_causes"], ["idle_ns", "startup_idle_ns"]);
     assert_eq!(sum(causes, &both, None), sum(&report["ranks"], &["idle_ns"], None));
-    assert!(10 * sum(causes, &both, Some("unknown")) < sum(causes, &both, None), "{causes:#}");
+    for cause in ["python", "compile", "synchronize"] {
+        assert!(sum(causes, &both, Some(cause)) > 0, "{cause}: {causes:#}");
+    }
 }
 
 /// A job that only opens ranges has its lines sampled, and its slow step explained.
