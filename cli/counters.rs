@@ -13,13 +13,18 @@ use crate::arguments::HardwareFlags;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const SUGGESTIONS: usize = 3;
 
-/// The names on the `pmc:` lines of rocprofv3's text input.
-fn read(path: &Path) -> Result<Vec<CounterName>> {
+/// One of rocprofv3's input files.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
     let mut text = String::new();
     std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text).context("save it as UTF-8")?;
     ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it may be at most 1 MiB");
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The names on the `pmc:` lines of rocprofv3's text input.
+fn read(path: &Path) -> Result<Vec<CounterName>> {
     let mut names = Vec::new();
-    for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
+    for (index, line) in read_text(path)?.lines().enumerate() {
         let line = line.split('#').next().unwrap_or_default().trim();
         match line.split_once(':') {
             Some((key, words)) if key.trim().eq_ignore_ascii_case("pmc") => {
@@ -29,7 +34,7 @@ fn read(path: &Path) -> Result<Vec<CounterName>> {
             }
             _ => ensure!(
                 line.is_empty(),
-                "line {}: gputap reads only lines such as `pmc: SQ_WAVES`, and no JSON or YAML",
+                "line {}: it is no line such as `pmc: SQ_WAVES`. The name of a JSON or YAML file must end in .json or .yaml",
                 index + 1
             ),
         }
@@ -39,7 +44,9 @@ fn read(path: &Path) -> Result<Vec<CounterName>> {
 }
 
 pub(crate) fn apply(capture: &mut Capture, flags: &HardwareFlags) -> Result<()> {
-    let listed = flags.input.as_ref().map(|path| read(path).with_context(|| path.display().to_string())).transpose()?;
+    capture.extra_counters = flags.extra_counters.clone().or(capture.extra_counters.take());
+    let listed = flags.input.as_ref().filter(|path| !crate::rocprofv3::has_jobs(path));
+    let listed = listed.map(|path| read(path).with_context(|| path.display().to_string())).transpose()?;
     if listed.is_some() || !flags.pmc.is_empty() {
         capture.pmc = [flags.pmc.clone(), listed.unwrap_or_default()].concat();
     }
@@ -83,14 +90,20 @@ pub(crate) fn validate(capture: &Capture) -> Result<()> {
         (1 << 20..2 << 30).contains(&capture.att_buffer_size.0),
         "a thread trace's buffer must be 1 MiB or more, and under 2 GiB"
     );
+    ensure!(capture.att_gpus.iter().all(|&gpu| gpu < 64), "the index of a traced GPU must be below 64");
+    ensure!(capture.att_counters.len() <= 8, "a thread trace has room for 8 counters");
+    ensure!(
+        (1..=32).contains(&capture.att_counter_period),
+        "the period of a thread trace's counters must be from 1 to 32"
+    );
     Ok(())
 }
 
 /// Each counter's name and what it counts. A helper asks, since that starts the driver, which would stay in gputap.
-pub(crate) fn available(wanted: &[CounterName]) -> Result<Vec<(String, String)>> {
+pub(crate) fn available(wanted: &[CounterName], rocm_root: Option<&Path>) -> Result<Vec<(String, String)>> {
     let mut helper = Command::new(std::env::current_exe()?);
-    let output =
-        helper.args(["helper", "counters"]).args(wanted.iter().map(|name| &name.0)).stdin(Stdio::null()).output()?;
+    helper.args(["helper", "counters"]).args(rocm_root.into_iter().flat_map(|root| ["--rocm-root".as_ref(), root]));
+    let output = helper.args(wanted.iter().map(|name| &name.0)).stdin(Stdio::null()).output()?;
     let text = String::from_utf8_lossy(&output.stdout);
     // A vendor's library may print too.
     let answer = text.lines().rev().find_map(|line| serde_json::from_str::<Result<_, String>>(line).ok());
@@ -100,8 +113,12 @@ pub(crate) fn available(wanted: &[CounterName]) -> Result<Vec<(String, String)>>
 }
 
 /// Refuses a name that the GPU lacks. Where that cannot be known here, the interceptor says it from inside the job.
-pub(crate) fn check(wanted: &[CounterName]) -> Result<()> {
-    let known = if wanted.is_empty() { Ok(Vec::new()) } else { available(wanted) };
+pub(crate) fn check(capture: &Capture) -> Result<()> {
+    if let Some(path) = &capture.extra_counters {
+        return read_text(path).map(drop).with_context(|| path.display().to_string());
+    }
+    let wanted = &capture.pmc;
+    let known = if wanted.is_empty() { Ok(Vec::new()) } else { available(wanted, capture.rocm_root.as_deref()) };
     let Ok(known) = known.inspect_err(|cause| tracing::debug!("the counters' names are not checked: {cause:#}")) else {
         return Ok(());
     };

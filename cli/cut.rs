@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use gputap_config::{Component, Length};
 use gputap_core::{Emitter, Stage};
+use gputap_formats::Recording;
 use gputap_tables::{Batch, Metric, Table};
 use parking_lot::Mutex;
 
@@ -16,6 +17,12 @@ use crate::arguments::CutFlags;
 /// `7`, `10-19` or `100-`.
 #[derive(Clone)]
 pub(crate) struct Numbers(pub(crate) RangeInclusive<u32>);
+
+impl Numbers {
+    pub(crate) fn contains(&self, number: i32) -> bool {
+        u32::try_from(number).is_ok_and(|number| self.0.contains(&number))
+    }
+}
 
 impl FromStr for Numbers {
     type Err = &'static str;
@@ -54,9 +61,31 @@ impl FromStr for Time {
 }
 
 impl CutFlags {
+    /// It keeps everything.
+    pub(crate) fn none() -> Self {
+        let (start, end, start_marker, end_marker, steps, ranks) = Default::default();
+        Self { start, end, start_marker, end_marker, inclusive: true, steps, ranks }
+    }
+
+    pub(crate) fn markers(&self) -> Vec<String> {
+        self.start_marker.iter().chain(&self.end_marker).cloned().collect()
+    }
+
+    /// The same cut with times in place of its markers.
+    pub(crate) fn by_time(&self, recording: &Recording) -> Result<Self> {
+        let starts = |name: &Option<String>| name.as_deref().map(|name| recording.marker_starts(name)).transpose();
+        let start = starts(&self.start_marker)?.map(|starts| Time::At(starts.0)).or(self.start);
+        let end = starts(&self.end_marker)?.map(|starts| Time::At(starts.1)).or(self.end);
+        Ok(Self { start, end, start_marker: None, end_marker: None, ..self.clone() })
+    }
+
+    fn cuts_time(&self) -> bool {
+        self.start.or(self.end).is_some() || !self.markers().is_empty()
+    }
+
     /// Whether it changes a process's rows.
     pub(crate) fn cuts_rows(&self) -> bool {
-        self.start.or(self.end).is_some() || self.steps.is_some()
+        self.cuts_time() || self.steps.is_some()
     }
 
     /// The same for the same cut, and empty if no rows are cut.
@@ -67,7 +96,7 @@ impl CutFlags {
 
     /// The steps, if nothing else depends on what lies outside them.
     pub(crate) fn steps_alone(&self) -> Option<RangeInclusive<i64>> {
-        let Numbers(steps) = self.steps.as_ref().filter(|_| self.start.or(self.end).is_none())?;
+        let Numbers(steps) = self.steps.as_ref().filter(|_| !self.cuts_time())?;
         Some((*steps.start()).into()..=(*steps.end()).into())
     }
 
@@ -87,7 +116,10 @@ impl CutFlags {
             })
         });
         let is_some_of_it = from_ns.unwrap_or(first_ns).max(first_ns) <= to_ns.unwrap_or(last_ns).min(last_ns);
-        ensure!(is_some_of_it, "--start and --end leave nothing of the input, which runs from {first_ns} to {last_ns}");
+        ensure!(
+            is_some_of_it,
+            "the start and the end leave nothing of the input, which runs from {first_ns} to {last_ns}"
+        );
         let steps = self.steps.as_ref().map(|steps| (i64::from(*steps.0.start()), i64::from(*steps.0.end()))).unzip();
         for (key, value) in [("from_ns", from_ns), ("to_ns", to_ns), ("from_step", steps.0), ("to_step", steps.1)] {
             value.into_iter().for_each(|value| stage.options.set_value(key, value));

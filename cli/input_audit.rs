@@ -56,6 +56,11 @@ impl InputAudit {
         Ok(())
     }
 
+    /// Whether a file has been deleted or merged since, so that the audit no longer holds.
+    pub(crate) fn is_outdated(&self) -> bool {
+        self.good_files.iter().any(|path| !path.exists())
+    }
+
     /// Whether a file in a store is damaged, or is not the job's.
     pub(crate) fn rules_out(&self, path: &Path) -> bool {
         !self.good_files.contains(path) && self.table_folders.iter().any(|folder| path.starts_with(folder))

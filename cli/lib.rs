@@ -14,6 +14,7 @@ mod outputs;
 mod registry;
 mod rocprofv3;
 mod settings;
+mod statistics;
 mod status;
 mod summary;
 mod tables;
@@ -34,7 +35,7 @@ use gputap_tables::printable;
 pub use gputap_tables::{Batch, Table};
 pub use registry::Registry;
 
-use arguments::{Arguments, Command};
+use arguments::Command;
 
 /// The exit status when gputap refuses to start. clap uses the same for a wrong flag.
 const REFUSED: u8 = 2;
@@ -43,30 +44,40 @@ const REFUSED: u8 = 2;
 ///
 /// After `run`, the result is the job's exit status; if a signal killed the job, this process dies of it too.
 pub fn main(registry: Registry) -> ExitCode {
-    let Arguments { command, log_level } = rocprofv3::parse();
-    messages::install(&log_level);
+    let passes = rocprofv3::parse();
+    messages::install(passes.first().map_or("info", |first| &first.log_level));
     gputap_host::share_one_heap();
     gputap_host::survive_size_limits();
+    let mut statuses = passes.into_iter().map(|pass| execute(pass.command, &registry));
+    statuses.find(|status| *status != ExitCode::SUCCESS).unwrap_or(ExitCode::SUCCESS)
+}
+
+fn execute(command: Command, registry: &Registry) -> ExitCode {
     let outcome = match command {
-        Command::Run(run) => commands::run(&run, &registry),
-        Command::Attach(flags) => commands::attach(flags.pid, flags.duration.map(|it| it.0), &flags.capture, &registry),
+        Command::Run(run) => commands::run(&run, registry),
+        Command::Attach(flags) => {
+            commands::attach(flags.pid, flags.attach_children, flags.duration.map(|it| it.0), &flags.capture, registry)
+        }
         Command::Helper(helper) => commands::helper(&helper),
-        Command::Convert(convert) => commands::convert(&convert, &registry),
-        Command::Report(flags) => commands::report(&flags, &registry),
-        Command::Diff(flags) => commands::diff(&flags, &registry),
-        Command::Query(flags) => commands::query(&flags, &registry),
-        Command::Ui(flags) => commands::ui(&flags, &registry),
+        Command::Convert(convert) => commands::convert(&convert, registry),
+        Command::Summary(flags) => commands::summary(&flags, registry),
+        Command::Merge(files) => commands::merge(&files, registry),
+        Command::Report(flags) => commands::report(&flags, registry),
+        Command::Diff(flags) => commands::diff(&flags, registry),
+        Command::Query(flags) => commands::query(&flags, registry),
+        Command::Ui(flags) => commands::ui(&flags, registry),
         Command::Top { once } => commands::top(once),
         Command::Completions { shell } => commands::completions(shell),
-        Command::Check { file } => commands::check(&file, &registry),
+        Command::Check { file } => commands::check(&file, registry),
         Command::Doctor { self_test: false, .. } => commands::doctor(),
         Command::Doctor { config, .. } => commands::doctor().and_then(|_| commands::self_test(config.as_deref())),
-        Command::Demo(output) => commands::demo(&output, &registry),
+        Command::Demo(output) => commands::demo(&output, registry),
         Command::Pause { chosen, release } => {
             commands::steer(if release { Order::Release } else { Order::Pause }, &chosen)
         }
         Command::Dump(chosen) => commands::steer(Order::Dump, &chosen),
         Command::Recover { directory, config } => commands::recover(directory, config),
+        Command::Compact { directory, job, config } => commands::compact(&directory, job.as_deref(), config),
         Command::Resume(chosen) => commands::steer(Order::Resume, &chosen),
     };
     outcome.unwrap_or_else(|error| {

@@ -82,8 +82,16 @@ fn adjust_file(sink: &mut Component, flags: &OutputFlags, naming: Naming) {
         let path = folder.join(name.or(path.and_then(|path| path.file_name()?.to_str())).unwrap_or(usual));
         options.set("path", &path.display().to_string());
     }
-    for (_, key) in [(flags.group_by_queue, "group_by_queue"), (flags.stats, "stats")].into_iter().filter(|flag| flag.0)
+    let has_summary = flags.summary.asks_for_any() && options.text("format") == Some("json");
+    let switches = [
+        (flags.group_by_queue, "group_by_queue"),
+        (flags.stats || has_summary, "stats"),
+        (flags.agent_index.as_deref() == Some("type-relative"), "agents_by_type"),
+    ];
+    switches.into_iter().filter(|switch| switch.0).for_each(|(_, key)| options.set_value(key, true));
+    if let Some(kilobytes) =
+        flags.minimum_output_data.filter(|&size| size > 0 && options.text("format") != Some("config"))
     {
-        options.set_value(key, true);
+        options.set("minimum_size", &format!("{kilobytes} KiB"));
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
-use gputap_config::{Capture, CollectionPeriod, Component, Config, Options, PauseCalls, Trace};
+use gputap_config::{Capture, CollectionPeriod, Component, Config, Options, PauseCalls};
 use gputap_core::Run;
 use gputap_storage::DEFAULT_FOLDER;
 use serde_json::{Value, json};
@@ -13,22 +13,19 @@ use crate::counters;
 use crate::outputs::{self, Naming, OF_A_CONVERSION, OF_A_RUN, format_of};
 
 const RECORDER: &str = "flight_recorder";
+/// AMD's viewer shows the hardware's activity from these, in this order.
+const ACTIVITY_COUNTERS: &str = "SQ_BUSY_CU_CYCLES SQ_VALU_MFMA_BUSY_CYCLES SQ_ACTIVE_INST_VALU SQ_ACTIVE_INST_LDS \
+    SQ_ACTIVE_INST_VMEM SQ_ACTIVE_INST_FLAT SQ_ACTIVE_INST_SCA SQ_ACTIVE_INST_MISC";
 
 pub(crate) fn of_capture(flags: &CaptureFlags) -> Result<Config> {
     let (mut config, trace) = (of_output(&flags.output)?, &flags.trace);
     flags.internals.note();
-    let kinds = [
-        (trace.kernel_trace, Trace::Kernel),
-        (trace.memory_copy_trace, Trace::Copy),
-        (trace.marker_trace, Trace::Marker),
-        (trace.memory_allocation_trace, Trace::Allocation),
-        (trace.api_trace, Trace::Api),
-    ];
-    let kinds = kinds
-        .map(|(given, kind)| (given || trace.runtime_trace, kind))
-        .into_iter()
-        .chain([(trace.hsa_trace, Trace::Hsa)]);
-    let kinds: Vec<_> = kinds.filter_map(|(given, kind)| (given || trace.sys_trace).then_some(kind)).collect();
+    let kinds = trace.kinds();
+    config.capture.scratch_memory &= !trace.is_off("scratch-memory-trace");
+    config.capture.rocm_root = flags.rocm_root.clone().or(config.capture.rocm_root);
+    if trace.kokkos_trace && !flags.output.kernel_rename {
+        choose_stages(&mut config.stages, &OutputFlags { kernel_rename: true, ..OutputFlags::default() });
+    }
     if !kinds.is_empty() {
         config.capture.trace = kinds;
     }
@@ -57,6 +54,22 @@ fn thread_trace(capture: &mut Capture, flags: &AttFlags) {
     capture.att_shader_engine_mask = flags.att_shader_engine_mask.unwrap_or(capture.att_shader_engine_mask);
     capture.att_simd_select = flags.att_simd_select.unwrap_or(capture.att_simd_select);
     capture.att_buffer_size = flags.att_buffer_size.unwrap_or(capture.att_buffer_size);
+    if !flags.att_gpu_index.is_empty() {
+        capture.att_gpus.clone_from(&flags.att_gpu_index);
+    }
+    capture.att_consecutive_kernels = flags.att_consecutive_kernels.unwrap_or(capture.att_consecutive_kernels);
+    capture.att_serialize_all |= flags.att_serialize_all;
+    capture.att_counters_target_only |= flags.att_perfcounter_target_only;
+    // A period of 0 turns the counters off.
+    let period = flags.att_activity.or(flags.att_perfcounter_ctrl);
+    let activity = flags.att_activity.map(|_| ACTIVITY_COUNTERS.split(' ').flat_map(str::parse).collect());
+    if let Some(counters) = flags.att_perfcounters.clone().or(activity) {
+        capture.att_counters = counters;
+    }
+    match period {
+        Some(0) => capture.att_counters.clear(),
+        period => capture.att_counter_period = period.unwrap_or(capture.att_counter_period),
+    }
 }
 
 /// Where thread traces go. They are files, so never into a bucket.
@@ -122,18 +135,23 @@ pub(crate) fn described(config: &Config, flags: &OutputFlags) -> Value {
     let (capture, stages): (_, Vec<_>) = (&config.capture, config.stages.iter().map(|stage| &stage.kind).collect());
     let sinks: Vec<_> = config.sinks.iter().map(|sink| format_of(sink).unwrap_or(&sink.kind)).collect();
     let trace: Vec<_> = capture.trace.iter().map(|kind| format!("{kind:?}").to_lowercase()).collect();
+    let summary = &flags.summary;
     json!({
         "gputap_version": env!("CARGO_PKG_VERSION"), "trace": trace, "lossless": capture.lossless,
         "step_marker": capture.step_marker, "selected_regions": capture.selected_regions, "stages": stages,
         "sinks": sinks, "raw_output_file": flags.output_file, "kernel_rename": flags.kernel_rename,
         "truncate": flags.truncate_kernels, "demangle": !flags.mangled_kernels,
-        "group_by_queue": flags.group_by_queue, "stats": flags.stats, "summary": flags.summary,
+        "group_by_queue": flags.group_by_queue, "stats": flags.stats, "summary": summary.summary,
+        "summary_per_domain": summary.summary_per_domain, "summary_unit": summary.unit().0,
+        "summary_file": summary.summary_output_file.as_deref().unwrap_or("stderr"),
+        "summary_groups": summary.summary_groups.iter().map(|group| group.0.as_str()).collect::<Vec<_>>(),
         "counters": capture.pmc.iter().map(|name| &name.0).collect::<Vec<_>>(), "pc_sampling": capture.pc_sampling,
     })
 }
 
 fn with_naming(flags: &OutputFlags, naming: Naming) -> Result<Config> {
     let mut config = flags.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+    flags.writer.note();
     config.job = flags.job.clone().or(config.job);
     let is_twice_controlled = config.capture.selected_regions && !config.capture.collection_period.is_empty();
     ensure!(!is_twice_controlled, "`selected_regions` and `collection_period` exclude each other");

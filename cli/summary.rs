@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use gputap_core::{LedgerReport, LossCause, NO_ROOM};
-use gputap_formats::Statistics;
 use gputap_tables::{IN_RUN, Table, counted, describe_loss, grouped, human_time, printable};
 
-use crate::arguments::TimeUnit;
+use crate::statistics::Tally;
 use crate::totals::{Share, Summary, Totals};
 
 pub(crate) const NO_LOSS: &str = "Lost nothing";
@@ -16,36 +15,7 @@ const NAME_WIDTH: usize = 80;
 /// A path is shown whole, since its end says the most.
 const PATH_WIDTH: usize = 4096;
 
-/// A line of the statistics, or their header, with its times in another unit.
-fn in_unit(mut line: [String; 8], unit: Option<TimeUnit>) -> [String; 8] {
-    const TIMES: [usize; 5] = [2, 3, 5, 6, 7];
-    let (suffix, unit_ns) = match unit {
-        Some(TimeUnit::Sec) => ("Sec", 1e9),
-        Some(TimeUnit::Msec) => ("Ms", 1e6),
-        Some(TimeUnit::Usec) => ("Us", 1e3),
-        Some(TimeUnit::Nsec) | None => return line,
-    };
-    for column in TIMES {
-        let scaled = line[column].parse().map(|time_ns: f64| format!("{:.6}", time_ns / unit_ns));
-        line[column] = scaled.unwrap_or_else(|_| line[column].replace("Ns", suffix));
-    }
-    line
-}
-
 impl Summary {
-    fn statistics(&self) -> Vec<String> {
-        let line = |[name, numbers @ ..]: [String; 8]| {
-            format!("{}  {}", numbers.map(|number| format!("{number:>16}")).join(" "), printable(&name, 2 * NAME_WIDTH))
-        };
-        let unit = self.0.lock().statistics_unit;
-        let table = |(domain, lines): (&str, Vec<_>)| {
-            let lines =
-                [Statistics::HEADER.map(str::to_owned)].into_iter().chain(lines).map(|it| line(in_unit(it, unit)));
-            [format!("{}:", domain.to_uppercase())].into_iter().chain(lines).chain([String::new()])
-        };
-        self.0.lock().statistics.iter().flat_map(Statistics::tables).flat_map(table).collect()
-    }
-
     /// `remarks` qualify the counts, and stand with the losses.
     pub(crate) fn lines(&self, report: &LedgerReport, remarks: Vec<String>) -> Vec<String> {
         self.lines_of_part(report, None, remarks)
@@ -90,8 +60,10 @@ impl Summary {
         lines.extend(losses(report));
         lines.extend(remarks);
         lines.extend(report.locations.iter().map(|line| printable(line, PATH_WIDTH)));
+        let (statistics, file) = self.0.lock().statistics.as_ref().map(Tally::deliver).unwrap_or_default();
+        lines.extend(file.map(|line| printable(&line, PATH_WIDTH)));
         lines.iter_mut().skip(1).for_each(|line| line.insert_str(0, "  "));
-        [self.statistics(), lines].concat()
+        [statistics, lines].concat()
     }
 
     /// Medians, since the first steps are many times slower.

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use gputap_core::call_sites::{CallSiteLookup, place_of};
 use gputap_core::{Emitter, Stage};
-use gputap_formats::Statistics;
 use gputap_tables::{
-    AnyRow, Batch, CallSiteStat, Finding, Histogram, KernelStat, Overhead, Process, Step, Text, describe_overhead, text,
+    Batch, CallSiteStat, Finding, Histogram, KernelStat, Overhead, Process, Step, Text, describe_overhead, text,
 };
 use parking_lot::Mutex;
 
-use crate::arguments::TimeUnit;
+use crate::statistics::Tally;
 
 const RECENT_STEPS: usize = 300;
 /// Names past this many bytes are counted together.
@@ -43,8 +42,7 @@ pub(crate) struct Totals {
     /// Those that hold, by their id and their process, each with its rank.
     findings: BTreeMap<(Text, i64), (i32, Finding)>,
     /// On request.
-    pub(crate) statistics: Option<Statistics>,
-    pub(crate) statistics_unit: Option<TimeUnit>,
+    pub(crate) statistics: Option<Tally>,
 }
 
 /// A stage that passes everything on and adds up the aggregates.
@@ -101,7 +99,7 @@ impl Stage for Summary {
             totals.findings.retain(|key, _| key.1 != origin.pid);
         }
         if let Some(statistics) = &mut totals.statistics {
-            AnyRow::of(&batch).for_each(|(_, row)| statistics.add(&row));
+            statistics.add(&batch);
         }
         out.pass(batch);
         Ok(())
@@ -130,9 +128,8 @@ impl Totals {
 
 impl Summary {
     /// Has it start with rocprofv3's statistics.
-    pub(crate) fn add_statistics(&self, unit: Option<TimeUnit>) {
-        let mut totals = self.0.lock();
-        (totals.statistics, totals.statistics_unit) = (Some(Statistics::default()), unit);
+    pub(crate) fn add_statistics(&self, tally: Tally) {
+        self.0.lock().statistics = Some(tally);
     }
 
     /// How many steps there were, the latest, and the share of the latest window that a process's kernels took.

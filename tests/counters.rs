@@ -105,8 +105,8 @@ fn a_wrong_name_is_refused_with_the_nearest_and_else_told_from_inside_the_job() 
     run("--pmc a;b").refused("is no counter's name");
     run("--pmc SQ_WAVES --timer-counters").refused("excludes timer counters");
     run("--pmc SQ_WAVES --kernel-iteration-range 0-2").refused("ranges of launches from 1");
-    std::fs::write(scratch.path("in.json"), "\n{\"jobs\": []}").unwrap();
-    run("-i in.json").refused("in.json: line 2: gputap reads only lines such as");
+    std::fs::write(scratch.path("in.txt"), "\n{\"jobs\": []}").unwrap();
+    run("-i in.txt").refused("in.txt: line 2: it is no line such as");
     assert!(run("-L").success().stdout.contains("sm__warps_launched.*"));
 
     scratch.run("--pmc nothing.sum", "cuda kernel=k").says("has no counter \"nothing.sum\"");

@@ -1,20 +1,24 @@
 //! The command line.
 
+mod capture;
 mod internals;
 mod reading;
+mod statistics;
+mod trace;
 
 use std::ffi::OsString;
-use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, PossibleValuesParser};
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
-use gputap_config::{Bytes, CounterName, JobId, LightPattern, PcMethod, PcUnit, Period};
+use gputap_config::{JobId, Period};
 use gputap_formats::Format;
 
 use crate::cut::{Numbers, Time};
-use internals::InternalFlags;
+pub(crate) use capture::*;
+use internals::WriterFlags;
 pub(crate) use reading::*;
+pub(crate) use statistics::*;
 
 /// A GPU profiler that stays on for a whole training run.
 #[derive(Parser)]
@@ -39,6 +43,10 @@ pub(crate) enum Command {
     Attach(Box<AttachFlags>),
     /// Send recorded files or folders through the same stages and sinks
     Convert(Box<ConvertFlags>),
+    /// Give the statistics of `rocpd summary`, for anything that `convert` reads
+    Summary(Box<RocpdSummaryFlags>),
+    /// Join recordings into one rocpd database, as `rocpd merge` does
+    Merge(RocpdFiles),
     /// Say where a job's time went, and what to try
     Report(ReportFlags),
     /// Compare two jobs, by step, kernel and range
@@ -90,6 +98,18 @@ pub(crate) enum Command {
         #[arg(short, long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
+    /// Merge the small Parquet files of a folder or a bucket; jobs may go on writing, and readers reading
+    Compact {
+        /// Where gputap wrote: a folder or a URL
+        #[arg(value_name = "DIR")]
+        directory: String,
+        /// Only this job's files [default: all jobs']
+        #[arg(long, value_name = "ID")]
+        job: Option<String>,
+        /// A config, for the store's `options` and its `roll_size`
+        #[arg(short, long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
     /// Print a shell's completions
     Completions {
         /// The shell
@@ -103,13 +123,19 @@ pub(crate) enum Command {
 #[derive(Subcommand)]
 pub(crate) enum Helper {
     /// Lists the counters
-    Counters { wanted: Vec<String> },
+    Counters {
+        #[arg(long)]
+        rocm_root: Option<PathBuf>,
+        wanted: Vec<String>,
+    },
     /// Decodes one dispatch's thread trace
     Decode {
         #[arg(long)]
         into: PathBuf,
         #[arg(long)]
         library_path: Vec<PathBuf>,
+        #[arg(long)]
+        counter: Vec<String>,
         streams: Vec<PathBuf>,
     },
     /// Has rocprofiler-sdk attach to a process
@@ -157,6 +183,17 @@ pub(crate) struct RunFlags {
     /// Leave it after this many milliseconds
     #[arg(long, value_name = "N", requires = "attach")]
     pub(crate) attach_duration_msec: Option<u32>,
+    /// Attach to those of its descendants that use a GPU too
+    #[arg(long, requires = "attach")]
+    pub(crate) attach_children: bool,
+    /// Record only these ranks, such as `0-3,8`, and run the others without gputap
+    #[arg(long, value_name = "RANGES", value_delimiter = ',', conflicts_with = "attach")]
+    pub(crate) profile_mpi_ranks: Vec<Numbers>,
+    /// The variable that has the rank for that flag [default: the launcher's]
+    #[arg(long, value_name = "NAME", requires = "profile_mpi_ranks")]
+    pub(crate) mpi_world_rank_variable: Option<String>,
+    #[arg(long, hide = true, requires = "mpi_world_rank_variable")]
+    mpi_world_size_variable: Option<String>,
     /// gputap always finishes its output before it returns
     #[arg(long, requires = "attach", hide = true)]
     attach_sync_output: bool,
@@ -183,124 +220,11 @@ pub(crate) struct AttachFlags {
     /// Leave it after this long, such as `30s` [default: at Ctrl-C]
     #[arg(long, value_name = "TIME")]
     pub(crate) duration: Option<Period>,
+    /// Attach to those of its descendants that use a GPU too
+    #[arg(long)]
+    pub(crate) attach_children: bool,
     #[command(flatten)]
     pub(crate) capture: CaptureFlags,
-}
-
-#[derive(Args)]
-pub(crate) struct CaptureFlags {
-    #[command(flatten)]
-    pub(crate) output: OutputFlags,
-    /// Trace only as many whole steps as cost the job this share of its time, such as 1%
-    #[arg(long, value_name = "PERCENT")]
-    pub(crate) max_overhead: Option<gputap_config::Budget>,
-    /// `light` traces kernels and copies for a few seconds of each minute, and the rest always [default: full]
-    #[arg(long, value_name = "NAME")]
-    pub(crate) preset: Option<gputap_config::Preset>,
-    /// Make the job wait for gputap, where records would else be dropped and counted
-    #[arg(long)]
-    pub(crate) lossless: bool,
-    /// Find the calling lines of a C++ or CUDA program too, by unwinding its stack at each launch
-    #[arg(long)]
-    pub(crate) native_call_sites: bool,
-    /// Keep the aggregates, and the detail only around a slow step, a crash or `gputap dump`
-    #[arg(long)]
-    pub(crate) flight_recorder: bool,
-    /// Record the layers of Arm NN programs that have profiling turned on
-    #[arg(long)]
-    pub(crate) armnn: bool,
-    #[command(flatten)]
-    pub(crate) trace: TraceFlags,
-    #[command(flatten)]
-    pub(crate) control: ControlFlags,
-    #[command(flatten)]
-    pub(crate) hardware: HardwareFlags,
-    #[command(flatten)]
-    pub(crate) att: AttFlags,
-    #[command(flatten)]
-    pub(crate) internals: InternalFlags,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Thread trace (AMD)")]
-pub(crate) struct AttFlags {
-    /// Trace each instruction of each kernel's first launch, or of those that the --kernel-* flags choose
-    #[arg(long, visible_alias = "advanced-thread-trace")]
-    pub(crate) att: bool,
-    /// Look for AMD's decoder in these folders first
-    #[arg(long, value_name = "DIR", num_args = 1..)]
-    pub(crate) att_library_path: Vec<PathBuf>,
-    /// The compute unit to trace [default: 1]
-    #[arg(long, value_name = "N", value_parser = number::<u8>)]
-    pub(crate) att_target_cu: Option<u8>,
-    /// The shader engines to trace it in [default: 0x1]
-    #[arg(long, value_name = "MASK", value_parser = number::<u32>)]
-    pub(crate) att_shader_engine_mask: Option<u32>,
-    /// Its SIMDs: a mask on gfx9, and one's number on later GPUs [default: 0xf]
-    #[arg(long, value_name = "MASK", value_parser = number::<u8>)]
-    pub(crate) att_simd_select: Option<u8>,
-    /// The room for one dispatch's trace [default: 256 MiB]
-    #[arg(long, value_name = "SIZE", value_parser = |text: &str| number(text).map(Bytes).or_else(|_| text.parse()))]
-    pub(crate) att_buffer_size: Option<Bytes>,
-}
-
-/// In decimal, or after `0x` in hexadecimal.
-fn number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
-    let number = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
-    number.map_err(|cause| cause.to_string())?.try_into().map_err(|_| "it is too large".to_owned())
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Counters and sampling")]
-pub(crate) struct HardwareFlags {
-    /// Read these counters for each dispatch; kernels then run one at a time
-    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
-    pub(crate) pmc: Vec<CounterName>,
-    /// Read those on this file's `pmc:` lines too
-    #[arg(short, long, value_name = "FILE")]
-    pub(crate) input: Option<PathBuf>,
-    /// Only for the kernels whose demangled names have a match of this
-    #[arg(long, value_name = "PATTERN")]
-    pub(crate) kernel_include_regex: Option<LightPattern>,
-    /// Not for those
-    #[arg(long, value_name = "PATTERN")]
-    pub(crate) kernel_exclude_regex: Option<LightPattern>,
-    /// Only for these of each kernel's launches, counted from 1, such as `1-3,7`
-    #[arg(long, value_name = "RANGES", num_args = 1..)]
-    pub(crate) kernel_iteration_range: Vec<String>,
-    /// Sample SM activity, tensor-core activity and memory bandwidth, which serializes nothing (NVIDIA)
-    #[arg(long)]
-    pub(crate) timer_counters: bool,
-    /// Sample the program counter, as any of the next three flags does too
-    #[arg(long, visible_alias = "pc-sampling-beta-enabled")]
-    pub(crate) pc_sampling: bool,
-    /// `host_trap` or `stochastic` (AMD)
-    #[arg(long, value_name = "METHOD")]
-    pub(crate) pc_sampling_method: Option<PcMethod>,
-    /// `cycles`, `instructions`, or `time` in microseconds
-    #[arg(long, value_name = "UNIT")]
-    pub(crate) pc_sampling_unit: Option<PcUnit>,
-    /// How many of those lie between two samples
-    #[arg(long, value_name = "N")]
-    pub(crate) pc_sampling_interval: Option<NonZeroU32>,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "When to record")]
-pub(crate) struct ControlFlags {
-    /// Start paused, until the job calls cudaProfilerStart or roctxProfilerResume, or `gputap resume` is run
-    #[arg(long)]
-    pub(crate) selected_regions: bool,
-    /// Let those calls nest: each resume needs a pause of its own
-    #[arg(long)]
-    pub(crate) selected_regions_ref_count: bool,
-    /// Wait, record, and do both so many times (0: for ever); several follow each other
-    #[arg(short = 'P', long, value_name = "DELAY:DURATION:REPEAT", num_args = 1.., conflicts_with = "selected_regions")]
-    pub(crate) collection_period: Vec<String>,
-    /// The unit of those times
-    #[arg(long, value_name = "UNIT", default_value = "sec", value_parser = ["hour", "min", "sec", "msec", "usec",
-        "nsec"])]
-    pub(crate) collection_period_unit: String,
 }
 
 #[derive(Args)]
@@ -319,6 +243,21 @@ pub(crate) struct ConvertFlags {
 }
 
 #[derive(Args)]
+pub(crate) struct RocpdFiles {
+    /// rocpd databases, or anything else that `convert` reads
+    #[arg(short, long, required = true, num_args = 1.., value_name = "PATH")]
+    pub(crate) input: Vec<PathBuf>,
+    /// The folder of the output
+    #[arg(short = 'd', long, value_name = "DIR", default_value = "rocpd-output-data")]
+    pub(crate) output_path: PathBuf,
+    /// The name of the merged database, or the start of the summaries' names
+    #[arg(short, long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) output_file: Option<String>,
+    #[arg(long, hide = true)]
+    automerge_limit: Option<u32>,
+}
+
+#[derive(Args, Clone)]
 #[command(next_help_heading = "What to keep")]
 pub(crate) struct CutFlags {
     /// From this time: in the trace's nanoseconds, or after its start as in `25%` or `1.5s`
@@ -327,6 +266,12 @@ pub(crate) struct CutFlags {
     /// Up to this time
     #[arg(long, value_name = "TIME")]
     pub(crate) end: Option<Time>,
+    /// From the start of the marker of this name
+    #[arg(long, value_name = "NAME", conflicts_with = "start")]
+    pub(crate) start_marker: Option<String>,
+    /// Up to the start of the marker of this name
+    #[arg(long, value_name = "NAME", conflicts_with = "end")]
+    pub(crate) end_marker: Option<String>,
     /// Whether what lies only partly in that span is kept
     #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set,
         value_parser = BoolishValueParser::new())]
@@ -376,52 +321,20 @@ pub(crate) struct OutputFlags {
     /// Write rocprofv3's statistics with the CSV set; with no -f, that is written too
     #[arg(long)]
     pub(crate) stats: bool,
-    /// Print rocprofv3's statistics at the end, for each domain
-    #[arg(short = 'S', long, visible_short_alias = 'D', visible_alias = "summary-per-domain")]
-    pub(crate) summary: bool,
-    /// The unit of their times [default: nsec]
-    #[arg(short = 'u', long, value_name = "UNIT")]
-    pub(crate) summary_units: Option<TimeUnit>,
     /// Write the run's settings to NAME_config.json
     #[arg(long)]
     pub(crate) output_config: bool,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "What to record (with none of these: kernels, copies, ranges and launch calls)")]
-pub(crate) struct TraceFlags {
-    /// Kernels
-    #[arg(long)]
-    pub(crate) kernel_trace: bool,
-    /// Copies and memsets
-    #[arg(long)]
-    pub(crate) memory_copy_trace: bool,
-    /// Ranges and marks, with NCCL's and RCCL's calls
-    #[arg(long, visible_alias = "rccl-trace")]
-    pub(crate) marker_trace: bool,
-    /// Allocations and frees, with AMD's scratch memory
-    #[arg(long, visible_alias = "scratch-memory-trace")]
-    pub(crate) memory_allocation_trace: bool,
-    /// Every call of the GPU's runtime and driver
-    #[arg(long, visible_aliases = ["hip-trace", "hip-runtime-trace"])]
-    pub(crate) api_trace: bool,
-    /// All of the above
-    #[arg(short, long)]
-    pub(crate) runtime_trace: bool,
-    /// Every call, and on AMD HSA's too
-    #[arg(long, visible_aliases = ["hsa-core-trace", "hsa-amd-trace"])]
-    pub(crate) hsa_trace: bool,
-    /// All of the above
-    #[arg(short, long)]
-    pub(crate) sys_trace: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum TimeUnit {
-    Sec,
-    Msec,
-    Usec,
-    Nsec,
+    /// With `type-relative`, CSV names agents as in `GPU 0`, and not as in `Agent 2`
+    #[arg(short = 'A', long, alias = "agent-index-value", value_name = "KIND",
+        value_parser = ["absolute", "relative", "type-relative"])]
+    pub(crate) agent_index: Option<String>,
+    /// Keep no output, other than Parquet, whose records come to less than this, at 128 bytes each
+    #[arg(long, value_name = "KB")]
+    pub(crate) minimum_output_data: Option<u32>,
+    #[command(flatten)]
+    pub(crate) writer: WriterFlags,
+    #[command(flatten)]
+    pub(crate) summary: SummaryFlags,
 }
 
 fn formats() -> PossibleValuesParser {

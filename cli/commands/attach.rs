@@ -28,10 +28,15 @@ fn leave_on_signals() -> Result<Arc<AtomicBool>> {
     Ok(flag)
 }
 
-async fn stay(target: &Target, shutdown: &Shutdown, duration: Option<Duration>, must_leave: &AtomicBool) -> Result<()> {
+async fn stay(
+    targets: &[Target],
+    shutdown: &Shutdown,
+    duration: Option<Duration>,
+    must_leave: &AtomicBool,
+) -> Result<()> {
     let until = async |done: &dyn Fn() -> bool, limit: Duration| {
         let start = Instant::now();
-        while !done() && !must_leave.load(Relaxed) && !target.is_gone() && start.elapsed() < limit {
+        while !done() && !must_leave.load(Relaxed) && !targets.iter().all(Target::is_gone) && start.elapsed() < limit {
             tokio::time::sleep(GLANCE).await;
         }
     };
@@ -47,12 +52,16 @@ async fn stay(target: &Target, shutdown: &Shutdown, duration: Option<Duration>, 
 
 pub(crate) fn attach(
     pid: u32,
+    with_descendants: bool,
     duration: Option<Duration>,
     flags: &CaptureFlags,
     registry: &Registry,
 ) -> Result<ExitCode> {
     let refusal = || format!("cannot attach to process {pid}");
-    let target = Target::check(pid, super::AGENT).with_context(refusal)?;
+    let check = |pid| Target::check(pid, super::AGENT).with_context(|| format!("cannot attach to process {pid}"));
+    let pids = if with_descendants { Target::family(pid) } else { vec![pid] };
+    let targets = pids.into_iter().map(check).collect::<Result<Vec<_>>>()?;
+    let target = &targets[0];
     let Capture { config, mut pipeline, summary, mut live, .. } =
         Capture::prepare(flags, &target.program, &[], Some(target.uid), false, registry)?;
     ensure!(!config.capture.armnn, "Arm NN connects only as its runtime starts, so `--armnn` needs `gputap run`");
@@ -61,11 +70,12 @@ pub(crate) fn attach(
         pipeline.open().await?;
         let must_leave = leave_on_signals()?;
         let explained = |cause| if must_leave.load(Relaxed) { anyhow!("interrupted; it runs on") } else { cause };
-        let helper = target.attach(&mut live, &|| must_leave.load(Relaxed)).map_err(explained).with_context(refusal)?;
+        let helpers = targets.iter().map(|target| target.attach(&mut live, &|| must_leave.load(Relaxed)));
+        let helpers = helpers.collect::<Result<Vec<_>>>().map_err(explained).with_context(refusal)?;
         let shutdown = live.shutdown_handle();
         let drained = tokio::spawn(pipeline.run(Box::new(live)));
-        let stayed = stay(&target, &shutdown, duration, &must_leave).await;
-        tokio::task::block_in_place(|| drop(helper));
+        let stayed = stay(&targets, &shutdown, duration, &must_leave).await;
+        tokio::task::block_in_place(|| drop(helpers));
         shutdown.command_ended(None);
         let report = drained.await?;
         stayed.map_err(explained).with_context(refusal)?;

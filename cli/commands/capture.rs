@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use gputap_config::Config;
 use gputap_core::{DumpSignal, LedgerReport, Pipeline, Run};
 use gputap_host::{CaptureTotals, Live, PipelineLinks};
@@ -43,7 +43,10 @@ impl Capture {
         };
         let (pipeline, summary) = super::prepare(&config, &flags.output, &mut wiring, Vec::new(), registry)?;
         config.capture.att_folder = Some(settings::trace_folder(&config, &flags.output, &run));
-        counters::check(&config.capture.pmc)?;
+        if let Some(root) = &config.capture.rocm_root {
+            gputap_host::rocm::sdk(Some(root)).map_err(|cause| anyhow!("{}: {cause}", root.display()))?;
+        }
+        counters::check(&config.capture)?;
         let status = StatusSource {
             run: run.clone(),
             summary: summary.clone(),

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use gputap_config::{Config, JobId, Pattern};
 use gputap_core::{Run, Stage};
-use gputap_formats::{Inputs, ReadSettings};
+use gputap_formats::{Inputs, ReadSettings, Recording};
 use gputap_host::DecoderProcess;
 use gputap_storage::Conversion;
 use gputap_tables::grouped;
@@ -16,8 +16,11 @@ use crate::arguments::{ConvertFlags, CutFlags, OutputFlags};
 use crate::cut::Remainder;
 use crate::input_audit::InputAudit;
 use crate::summary::NO_LOSS;
+use crate::totals::Summary;
 use crate::wiring::Wiring;
 use crate::{Registry, messages, settings};
+
+const MAX_READS: usize = 100;
 
 /// It shows on a terminal alone, and goes when it is dropped.
 fn progress(doing: &'static str, total: u64) -> impl Fn(u64) + Send + Sync + use<> {
@@ -28,7 +31,7 @@ fn progress(doing: &'static str, total: u64) -> impl Fn(u64) + Send + Sync + use
 }
 
 pub(crate) fn convert(flags: &ConvertFlags, registry: &Registry) -> Result<ExitCode> {
-    let (lines, has_failed) = run(flags, settings::of_convert(&flags.output)?, registry)?;
+    let Converted { lines, has_failed, .. } = run(flags, settings::of_convert(&flags.output)?, registry, |_| {})?;
     messages::show(std::io::stderr(), &lines);
     Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
@@ -45,30 +48,59 @@ pub(crate) fn convert_quietly(
     let mut plain = settings::of_convert(&output)?;
     plain.capture = config.map(Config::read).transpose()?.unwrap_or_default().capture;
     plain.job = job.map(str::parse).transpose().map_err(anyhow::Error::msg)?;
-    let cut = CutFlags { start: None, end: None, inclusive: true, steps: None, ranks: Vec::new() };
-    let (_, has_failed) = run(&ConvertFlags { input, att_library_path: Vec::new(), output, cut }, plain, registry)?;
-    ensure!(!has_failed, "the input could not be converted");
+    let flags = ConvertFlags { input, att_library_path: Vec::new(), output, cut: CutFlags::none() };
+    ensure!(!run(&flags, plain, registry, |_| {})?.has_failed, "the input could not be converted");
     Ok(())
 }
 
-/// Returns the summary, and whether something failed.
-fn run(flags: &ConvertFlags, mut config: Config, registry: &Registry) -> Result<(Vec<String>, bool)> {
+/// Reads all inputs, and starts again if a store's files are merged or deleted meanwhile.
+fn read(flags: &ConvertFlags, config: &Config, run: &Run, recomputes: bool) -> Result<(InputAudit, Inputs, Recording)> {
+    let step_marker = config.capture.step_marker.parse::<Pattern>().map_err(anyhow::Error::msg)?.0;
+    let library_path = [&flags.att_library_path[..], &config.capture.att_library_path].concat();
+    let decoder = DecoderProcess {
+        folder: settings::trace_folder(config, &flags.output, run),
+        library_path,
+        counters: Vec::new(),
+    };
+    for _ in 0..MAX_READS {
+        let mut audit = InputAudit::of_stores(&flags.input, config.job.as_ref().map(JobId::as_str))?;
+        let inputs = Inputs::find(&flags.input, &|path| audit.rules_out(path));
+        if audit.is_outdated() {
+            continue;
+        }
+        let (inputs, cut) = (inputs?, &flags.cut);
+        audit.add_files(inputs.paths());
+        let (step_marker, is_cut, steps, markers) =
+            (step_marker.clone(), cut.cuts_rows(), cut.steps_alone(), cut.markers());
+        let settings = ReadSettings { step_marker, recomputes, is_cut, steps, markers };
+        match inputs.read(settings, |streams| decoder.decode(streams), progress("reading", inputs.bytes())) {
+            Err(_) if audit.is_outdated() => {}
+            recording => return Ok((audit, inputs, recording?)),
+        }
+    }
+    bail!("the input's files keep being deleted while they are read; try again once its compaction has ended")
+}
+
+pub(super) struct Converted {
+    pub(super) summary: Summary,
+    /// What ends a conversion.
+    pub(super) lines: Vec<String>,
+    pub(super) has_failed: bool,
+}
+
+/// `prepare` may ask the summary to add up more.
+pub(super) fn run(
+    flags: &ConvertFlags,
+    mut config: Config,
+    registry: &Registry,
+    prepare: impl FnOnce(&Summary),
+) -> Result<Converted> {
     // A wrong config is refused before the long read.
     let early = Run::new(config.job.as_ref(), "convert", 0);
     registry.build(&config, &Wiring::new(early.clone()), Vec::new())?;
-    let mut audit = InputAudit::of_stores(&flags.input, config.job.as_ref().map(JobId::as_str))?;
-    let inputs = Inputs::find(&flags.input, &|path| audit.rules_out(path))?;
-    audit.add_files(inputs.paths());
     let recomputes = flags.cut.cuts_rows()
         || config.stages.first().is_some_and(|stage| stage.kind != "aggregate" || stage.options.has("window"));
-    let step_marker = config.capture.step_marker.parse::<Pattern>().map_err(anyhow::Error::msg)?.0;
-    let library_path = [&flags.att_library_path[..], &config.capture.att_library_path].concat();
-    let decoder = DecoderProcess { folder: settings::trace_folder(&config, &flags.output, &early), library_path };
-    let mut recording = inputs.read(
-        ReadSettings { step_marker, recomputes, is_cut: flags.cut.cuts_rows(), steps: flags.cut.steps_alone() },
-        |streams| decoder.decode(streams),
-        progress("reading", inputs.bytes()),
-    )?;
+    let (audit, inputs, mut recording) = read(flags, &config, &early, recomputes)?;
 
     let has_files = config.sinks.iter().any(|sink| sink.kind == "file");
     ensure!(
@@ -86,21 +118,20 @@ fn run(flags: &ConvertFlags, mut config: Config, registry: &Registry) -> Result<
         _ => {}
     }
     if !flags.cut.ranks.is_empty() {
-        recording.keep_ranks(|rank| {
-            flags.cut.ranks.iter().any(|ranks| u32::try_from(rank).is_ok_and(|rank| ranks.0.contains(&rank)))
-        })?;
+        recording.keep_ranks(|rank| flags.cut.ranks.iter().any(|ranks| ranks.contains(rank)))?;
     }
+    let by_time = flags.cut.by_time(&recording)?;
     let remainder = flags.cut.cuts_rows().then(|| Remainder::new(recording.wanted_steps_span()));
     let mut cut: Vec<Box<dyn Stage>> = Vec::new();
     if let Some(remainder) = &remainder {
-        cut.push(gputap_core::stages::filter(&flags.cut.stage(recording.span())?.options)?);
+        cut.push(gputap_core::stages::filter(&by_time.stage(recording.span())?.options)?);
         cut.push(Box::new(remainder.clone()));
     }
     let run = Run::new(config.job.as_ref(), recording.program().as_deref().unwrap_or("convert"), 0);
     audit.losses().try_for_each(|loss| recording.add_loss(loss))?;
     let conversion = Some(Conversion {
         processes: recording.process_spans(),
-        cut: flags.cut.described(),
+        cut: by_time.described(),
         unknowns: audit.completeness.unknowns.clone(),
     });
     let mut wiring = Wiring {
@@ -110,6 +141,7 @@ fn run(flags: &ConvertFlags, mut config: Config, registry: &Registry) -> Result<
         ..Wiring::new(run.clone())
     };
     let (mut pipeline, summary) = super::prepare(&config, &flags.output, &mut wiring, cut, registry)?;
+    prepare(&summary);
 
     let skipped =
         recording.skipped().iter().map(|(kind, &count)| format!("Not carried over: {} {kind}", grouped(count)));
@@ -125,5 +157,5 @@ fn run(flags: &ConvertFlags, mut config: Config, registry: &Registry) -> Result<
     }
     let mut lines = summary.lines_of_part(&report, remainder.map(|left| left.rows()).as_ref(), remarks);
     lines.retain(|line| !(is_incomplete && line.trim() == NO_LOSS));
-    Ok((lines, report.failed))
+    Ok(Converted { summary, lines, has_failed: report.failed })
 }

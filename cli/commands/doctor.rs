@@ -26,7 +26,7 @@ pub(crate) fn doctor() -> Result<ExitCode> {
     let armnn = gputap_host::check_armnn();
     let armnn =
         finding("Arm NN", armnn.as_ref().map(|()| format!("`run --armnn` can have its socket. {ARMNN_ADVICE}")));
-    let sdk = gputap_host::rocm::sdk().map_err(anyhow::Error::msg);
+    let sdk = gputap_host::rocm::sdk(None).map_err(anyhow::Error::msg);
     let sdk = finding("AMD's SDK", sdk.as_ref().map(|path| path.display().to_string()));
     // What is missing for a vendor is of no use on a machine that has only the other's GPU.
     let has_nvidia = Path::new("/dev/nvidiactl").exists() || vendors.first().is_some_and(|driver| driver.found);

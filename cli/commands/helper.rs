@@ -11,8 +11,8 @@ use crate::messages;
 
 pub(crate) fn helper(helper: &Helper) -> Result<ExitCode> {
     match helper {
-        Helper::Counters { wanted } => {
-            let findings = Agent::install(super::AGENT)?.counters(&wanted.join(" "))?.into_iter();
+        Helper::Counters { rocm_root, wanted } => {
+            let findings = Agent::install(super::AGENT)?.counters(&wanted.join(" "), rocm_root.as_deref())?.into_iter();
             let (found, missing): (Vec<_>, Vec<_>) = findings.partition(|finding| finding.found);
             let all = if found.is_empty() {
                 Err(missing.into_iter().map(|vendor| vendor.detail).collect::<Vec<_>>().join("; "))
@@ -21,8 +21,8 @@ pub(crate) fn helper(helper: &Helper) -> Result<ExitCode> {
             };
             messages::show(std::io::stdout(), &[String::new(), serde_json::to_string(&all)?]);
         }
-        Helper::Decode { into, library_path, streams } => {
-            let outcome = thread_trace::decode(streams, library_path, into);
+        Helper::Decode { into, library_path, counter, streams } => {
+            let outcome = thread_trace::decode(streams, library_path, counter, into);
             let status = if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
             messages::show(std::io::stdout(), &outcome.unwrap_or_else(|cause| vec![format!("{cause:#}")]));
             return Ok(status);

@@ -3,6 +3,7 @@
 mod attach;
 mod capture;
 mod check;
+mod compact;
 mod completions;
 mod convert;
 mod demo;
@@ -11,6 +12,7 @@ mod helper;
 mod query;
 mod recover;
 mod report;
+mod rocpd;
 mod run;
 mod self_test;
 mod steer;
@@ -24,11 +26,13 @@ use gputap_core::{Pipeline, Stage};
 
 use crate::Registry;
 use crate::arguments::OutputFlags;
+use crate::statistics::Tally;
 use crate::totals::Summary;
 use crate::wiring::Wiring;
 
 pub(crate) use attach::attach;
 pub(crate) use check::check;
+pub(crate) use compact::compact;
 pub(crate) use completions::completions;
 pub(crate) use convert::{convert, convert_quietly};
 pub(crate) use demo::demo;
@@ -37,6 +41,7 @@ pub(crate) use helper::helper;
 pub(crate) use query::query;
 pub(crate) use recover::recover;
 pub(crate) use report::{diff, report};
+pub(crate) use rocpd::{merge, summary};
 pub(crate) use run::run;
 pub(crate) use self_test::self_test;
 pub(crate) use steer::steer;
@@ -56,8 +61,8 @@ fn prepare(
 ) -> Result<(Pipeline, Summary)> {
     wiring.settings = crate::settings::described(config, flags).to_string().into();
     let (pipeline, summary) = registry.build(config, wiring, cut)?;
-    if flags.summary {
-        summary.add_statistics(flags.summary_units);
+    if flags.summary.asks_for_any() {
+        summary.add_statistics(Tally::new(flags, &wiring.run));
     }
     Ok((pipeline, summary))
 }

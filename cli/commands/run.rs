@@ -25,16 +25,20 @@ const NOBODY_CONNECTED: [&str; 6] = [
 
 pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
     if flags.list_avail {
-        let all = counters::available(&flags.capture.hardware.pmc).context("cannot list the counters")?;
+        let all = counters::available(&flags.capture.hardware.pmc, flags.capture.rocm_root.as_deref())
+            .context("cannot list the counters")?;
         let lines: Vec<_> = all.iter().map(|(name, about)| printable(&format!("{name:<60} {about}"), 400)).collect();
         messages::show(io::stdout(), &lines);
         return Ok(ExitCode::SUCCESS);
     }
     if let Some(pid) = flags.attach {
         let duration = flags.attach_duration_msec.map(|milliseconds| Duration::from_millis(milliseconds.into()));
-        return super::attach(pid, duration, &flags.capture, registry);
+        return super::attach(pid, flags.attach_children, duration, &flags.capture, registry);
     }
     let (program, arguments) = flags.command.split_first().context("no command was given")?;
+    if !is_chosen_rank(flags)? {
+        return Ok(not_started(program, &Job::become_it(program, arguments, &flags.preload)));
+    }
     let goes_on = flags.on_error == OnError::Continue;
     super::block_on(async {
         match start(program, arguments, flags, registry).await {
@@ -47,6 +51,20 @@ pub(crate) fn run(flags: &RunFlags, registry: &Registry) -> Result<ExitCode> {
             }
         }
     })
+}
+
+fn is_chosen_rank(flags: &RunFlags) -> Result<bool> {
+    if flags.profile_mpi_ranks.is_empty() {
+        return Ok(true);
+    }
+    let rank = match &flags.mpi_world_rank_variable {
+        Some(name) => std::env::var(name)
+            .ok()
+            .and_then(|rank| rank.trim().parse().ok())
+            .with_context(|| format!("{name} holds no rank"))?,
+        None => gputap_host::own_rank(),
+    };
+    Ok(flags.profile_mpi_ranks.iter().any(|ranks| ranks.contains(rank)))
 }
 
 /// As a shell would have it.
@@ -103,7 +121,9 @@ async fn follow(mut job: Job, Capture { config, dumps, pipeline, summary, live }
                 vec!["gputap: no process connected, so nothing was recorded.".to_owned(), advice]
             }
             0 => {
-                let amd = gputap_host::rocm::sdk().err().map(|cause| format!("  For AMD's GPUs and ROCTx, {cause}."));
+                let amd = gputap_host::rocm::sdk(config.capture.rocm_root.as_deref())
+                    .err()
+                    .map(|cause| format!("  For AMD's GPUs and ROCTx, {cause}."));
                 NOBODY_CONNECTED.map(str::to_owned).into_iter().chain(amd).collect()
             }
             _ => capture::lines(&summary, &report, shutdown.totals()),

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::{
     Budget, Bytes, CollectionPeriod, CounterName, Iterations, LightPattern, Pattern, PcMethod, PcUnit, Period, Preset,
+    TraceCounter,
 };
 
 /// What is recorded in the job, and how.
@@ -19,6 +20,10 @@ pub struct Capture {
     /// The kinds of record to capture.
     #[serde(deserialize_with = "nonempty_kinds")]
     pub trace: Vec<Trace>,
+    /// Whether AMD's scratch memory is recorded with the allocations.
+    pub scratch_memory: bool,
+    /// The ROCm whose SDK a job gets, unless it has loaded one itself.
+    pub rocm_root: Option<PathBuf>,
     /// The share of the job's time that tracing may cost. With it, only samples of the work are traced.
     pub max_overhead: Option<Budget>,
     /// Whether all work on the GPU is traced, or only samples of that work.
@@ -67,6 +72,8 @@ pub struct Capture {
     pub armnn: bool,
     /// The hardware counters to read for each dispatch.
     pub pmc: Vec<CounterName>,
+    /// A YAML file that defines more of AMD's counters.
+    pub extra_counters: Option<PathBuf>,
     /// Matches the kernels that get counters and thread traces.
     pub kernel_include: LightPattern,
     /// Matches the kernels that get no counters and no thread traces.
@@ -97,6 +104,18 @@ pub struct Capture {
     pub att_simd_select: u8,
     /// The size of the buffer for one dispatch's thread trace.
     pub att_buffer_size: Bytes,
+    /// The GPUs that are traced. With none, all are.
+    pub att_gpus: Vec<u8>,
+    /// How many dispatches in a row are traced, from each chosen one.
+    pub att_consecutive_kernels: u32,
+    /// Whether the kernels that are not traced run one at a time too.
+    pub att_serialize_all: bool,
+    /// The counters that a thread trace samples.
+    pub att_counters: Vec<TraceCounter>,
+    /// Their period, in the GPU's own unit.
+    pub att_counter_period: u8,
+    /// Whether they are sampled on the traced compute unit alone.
+    pub att_counters_target_only: bool,
 }
 
 impl Capture {
@@ -143,12 +162,30 @@ pub enum Trace {
     Hsa,
     /// Allocations and frees.
     Allocation,
+    /// The calls of HSA's core.
+    HsaCore,
+    /// The calls of AMD's extension of HSA.
+    HsaAmd,
+    /// The calls of HSA's extension for images.
+    HsaImage,
+    /// The calls of HSA's finalizer.
+    HsaFinalizer,
+    /// The calls that HIP's compiler generates.
+    HipCompiler,
+    /// rocDecode's calls.
+    Rocdecode,
+    /// rocJPEG's calls.
+    Rocjpeg,
+    /// Ranges and marks, with Kokkos's kernels and regions.
+    Kokkos,
 }
 
 impl Default for Capture {
     fn default() -> Self {
         Self {
             trace: vec![Trace::Kernel, Trace::Copy, Trace::Marker, Trace::Launch],
+            scratch_memory: true,
+            rocm_root: None,
             max_overhead: None,
             preset: Preset::Full,
             sample_every: Period(Duration::from_secs(60)),
@@ -172,6 +209,7 @@ impl Default for Capture {
             health_every: Period(Duration::from_secs(10)),
             armnn: false,
             pmc: Vec::new(),
+            extra_counters: None,
             kernel_include: LightPattern::default(),
             kernel_exclude: LightPattern::default(),
             kernel_iterations: Iterations::default(),
@@ -187,6 +225,12 @@ impl Default for Capture {
             att_shader_engine_mask: 1,
             att_simd_select: 0xf,
             att_buffer_size: Bytes(256 << 20),
+            att_gpus: Vec::new(),
+            att_consecutive_kernels: 1,
+            att_serialize_all: false,
+            att_counters: Vec::new(),
+            att_counter_period: 8,
+            att_counters_target_only: false,
         }
     }
 }

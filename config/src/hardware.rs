@@ -26,6 +26,26 @@ impl FromStr for CounterName {
     }
 }
 
+/// A counter in a thread trace: its name, and after a colon a mask of the SIMDs that it counts on, as in `SQ_INSTS:0x3`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TraceCounter {
+    /// Its name.
+    pub name: CounterName,
+    /// A bit for each SIMD.
+    pub simds: u8,
+}
+
+impl FromStr for TraceCounter {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, mask) = text.split_once(':').unwrap_or((text, "f"));
+        let simds =
+            u8::from_str_radix(mask.to_ascii_lowercase().trim_start_matches("0x"), 16).ok().filter(|&it| it < 16);
+        Ok(Self { name: name.parse()?, simds: simds.ok_or("the mask of a counter's SIMDs is one hexadecimal digit")? })
+    }
+}
+
 /// A regular expression that the interceptor matches with `regex_lite`. It reaches the job through the environment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LightPattern(pub String);

@@ -18,7 +18,7 @@ use serde::de::IgnoredAny;
 
 pub use capture::{Capture, PauseCalls, Trace};
 pub use error::{Error, nearest, ranked};
-pub use hardware::{CounterName, Iterations, LightPattern, MAX_COUNTERS, PcMethod, PcUnit, Preset};
+pub use hardware::{CounterName, Iterations, LightPattern, MAX_COUNTERS, PcMethod, PcUnit, Preset, TraceCounter};
 pub use options::Options;
 pub use units::{Budget, Bytes, CollectionPeriod, JobId, Length, Pattern, Period, Secrets};
 

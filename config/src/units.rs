@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
-use crate::hardware::{CounterName, Iterations, LightPattern};
+use crate::hardware::{CounterName, Iterations, LightPattern, TraceCounter};
 
 /// Reads a type from a TOML string by its `FromStr`.
 macro_rules! from_string {
@@ -19,6 +19,7 @@ macro_rules! from_string {
     )*};
 }
 from_string!(Budget, Period, Length, Bytes, JobId, Pattern, CollectionPeriod, CounterName, LightPattern, Iterations);
+from_string!(TraceCounter);
 
 /// A length of time such as `"250ms"`, `"10s"` or `"1h 30m"`, from a millisecond to a year.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -26,5 +26,5 @@ pub use catalog::Format;
 pub use common::spreadsheet::escape_formula;
 pub use inputs::Inputs;
 pub use reading::{ReadSettings, Recording};
-pub use rocprof::stats::Statistics;
-pub use writing::{Output, Writer};
+pub use rocprof::stats::{Domain, Statistics, Sums};
+pub use writing::{Layout, Output, Writer};

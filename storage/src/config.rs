@@ -9,7 +9,7 @@ use gputap_core::Run;
 use serde::Deserialize;
 
 use crate::paths::{DEFAULT_FOLDER, expand_placeholders};
-use crate::store::Location;
+use crate::store::{Location, Store};
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -77,6 +77,15 @@ impl StoreConfig {
     /// The folder, unless the tables are in a bucket.
     pub fn folder(&self) -> Option<&std::path::Path> {
         if let Location::Folder(folder) = &self.location { Some(folder) } else { None }
+    }
+
+    /// Where a run that writes to this store keeps its journals and its spool.
+    pub(crate) fn state_folder_for(&self, store: &Store) -> Result<PathBuf> {
+        if store.is_write_once { self.location.state_outside(self.state_dir.as_deref()) } else { self.state_folder() }
+    }
+
+    pub(crate) fn has_retention(&self) -> bool {
+        self.keep_for.is_some() || self.keep_bytes.is_some()
     }
 
     /// Where runs keep their journals and their spool.

@@ -59,17 +59,10 @@ impl Housekeeping {
                 Outcome::LeftAlone(line) => tracing::debug!("{}", printable(&line, 2000)),
                 Outcome::Failed(line) => tracing::warn!("{}", printable(&line, 2000)),
             };
-            finish_dead_runs(&state, run.id(), &store, log).await;
+            finish_dead_runs(&state, Some(&run), &store, log).await;
             if age.is_some() || bytes.is_some() {
                 let every = every.clamp(HEARTBEAT, Duration::from_secs(60));
-                retain(
-                    Retention { age, bytes, manifest, runs: Default::default() },
-                    every,
-                    &run,
-                    &store,
-                    &shutdown_signal,
-                )
-                .await;
+                retain(Retention::new(age, bytes, manifest, state), every, &run, &store, &shutdown_signal).await;
             }
         });
         endless.spawn(async move {

@@ -1,12 +1,14 @@
 //! Where the tables are kept: Parquet files, the journal and the spool on their way to a store, the manifest, recovery,
-//! retention, and reading it all back. None of this crate's Rust API is stable.
+//! retention, compaction, and reading it all back. None of this crate's Rust API is stable.
 #![forbid(unsafe_code)]
 
 mod bucket;
+mod compact;
 mod config;
 mod housekeeping;
 pub mod journal;
 mod manifest;
+mod merged;
 mod output_journal;
 pub mod parquet;
 mod paths;
@@ -20,9 +22,10 @@ mod state;
 mod store;
 mod writer;
 
+pub use compact::{Compaction, compact};
 pub use config::StoreConfig;
 pub use manifest::{Conversion, MANIFESTS};
-pub use output_journal::{AdoptedJournal, OutputDescription, OutputJournal, UnfinishedOutput};
+pub use output_journal::{AdoptedJournal, Layout, OutputDescription, OutputJournal, UnfinishedOutput};
 pub use paths::{DEFAULT_FOLDER, expand_placeholders, expand_variables, placeholders, prepare_folder};
 pub use reading::{Stored, Verification, fingerprint};
 pub use recovery::recover;

@@ -39,10 +39,23 @@ pub struct OutputDescription {
     pub program: String,
     /// The run's settings as JSON, without secrets.
     pub settings: String,
-    /// Whether a GPU's tracks are its queues.
+    /// What the user has chosen.
+    #[serde(flatten)]
+    pub layout: Layout,
+}
+
+/// The choices that a format leaves open.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Layout {
+    /// Whether a GPU's tracks are its queues, and not its streams.
     pub group_by_queue: bool,
-    /// Whether it has statistics.
+    /// Whether statistics are written too.
     pub stats: bool,
+    /// Whether CSV names an agent by its type and its index in that, as in `GPU 0`.
+    pub agents_by_type: bool,
+    /// Whether CSV also has the files that only `rocpd convert` writes.
+    pub has_rocpd_files: bool,
 }
 
 /// The journal of an output of this run.

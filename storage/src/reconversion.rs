@@ -9,6 +9,7 @@ use gputap_tables::Table;
 use object_store::ObjectStoreExt;
 
 use crate::manifest::{Conversion, MANIFESTS, Manifests};
+use crate::merged;
 use crate::state::{job_of, partition, run_and_number};
 use crate::store::Store;
 
@@ -45,6 +46,8 @@ pub(crate) async fn find_superseded(store: &Store, run: &Run, new: &Conversion) 
                     )
                 }
             };
+            // Merged rows cannot be taken out again.
+            let is_covered = is_covered && !merged::is_compacted(&*store.objects, &store.root, &job).await?;
             match (overlaps, is_covered) {
                 (true, true) => superseded.push(Superseded { job: job.clone(), run: earlier }),
                 (true, false) => {

@@ -4,12 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use gputap_core::Run;
 use gputap_tables::printable;
 
 use crate::config::StoreConfig;
-use crate::manifest::store_last_entry;
+use crate::manifest::{LocalEntry, store_last_entry};
 use crate::spool::deliver;
-use crate::state::{CLOSED, JOURNAL, RunFolder};
+use crate::state::{CLOSED, JOURNAL, RunFolder, partition};
 use crate::store::Store;
 
 /// What became of one run's folder.
@@ -36,10 +37,22 @@ async fn finish(folder: Arc<RunFolder>, store: &Store) -> Result<String> {
     Ok(format!("finished {} files of run {}{lost}", names.len(), folder.run))
 }
 
-/// Stores the files and the journals of all dead runs, and tells what became of each run but `own`.
-pub(crate) async fn finish_dead_runs(state: &Path, own: &str, store: &Store, mut tell: impl FnMut(Outcome)) {
-    let is_own = |path: &Path| path.file_stem().is_some_and(|run| run == own);
-    for path in RunFolder::all(state).into_iter().filter(|path| !is_own(path)) {
+/// Whether a run's folder was made on this host, even before its last boot.
+fn is_of_host(path: &Path, host: &str) -> bool {
+    let Ok(folder) = RunFolder::visit(path) else { return true };
+    folder.is_of_this_kernel() || LocalEntry::read(&folder).is_some_and(|entry| entry.host() == host)
+}
+
+/// Stores the files and the journals of dead runs, and tells what became of each run but `own`.
+///
+/// A run leaves another job's runs on other hosts alone. Such a job may only be suspended, and on a shared file system its
+/// gputap could not read its journals again once they have been deleted. Its own next run, or `gputap recover`, takes them.
+pub(crate) async fn finish_dead_runs(state: &Path, own: Option<&Run>, store: &Store, mut tell: impl FnMut(Outcome)) {
+    let is_left = |path: &Path, own: &Run| {
+        let is_of_this_job = path.with_file_name("").ends_with(partition(own.job()));
+        path.file_stem().is_some_and(|run| run == own.id()) || !(is_of_this_job || is_of_host(path, own.host()))
+    };
+    for path in RunFolder::all(state).into_iter().filter(|path| !own.is_some_and(|own| is_left(path, own))) {
         match RunFolder::adopt(&path) {
             Ok(None) => {}
             Ok(Some(folder)) => tell(finish(Arc::new(folder), store).await.map_or_else(
@@ -56,13 +69,13 @@ pub async fn recover(config: &StoreConfig) -> Result<(Vec<String>, bool)> {
     if let Some(folder) = config.folder() {
         ensure!(folder.is_dir(), "{} is no folder", folder.display());
     }
-    let (store, state) = (config.location.open()?, config.state_folder()?);
+    let (store, state) = (config.location.open().await?, config.state_folder()?);
     let (mut lines, mut has_failed) = (Vec::new(), false);
     let tell = |outcome| {
         has_failed |= matches!(outcome, Outcome::Failed(_));
         let (Outcome::Finished(line) | Outcome::LeftAlone(line) | Outcome::Failed(line)) = outcome;
         lines.push(printable(&line, 2000));
     };
-    finish_dead_runs(&state, "", &store, tell).await;
+    finish_dead_runs(&state, None, &store, tell).await;
     Ok((lines, !has_failed))
 }

@@ -84,7 +84,7 @@ async fn upload_forever(
         if has_failed {
             tokio::time::sleep(waits.next()?).await;
         } else {
-            manifest.file_stored(&name);
+            manifest.file_stored(&name, bytes);
             waits = backoff().build();
         }
     }

@@ -118,6 +118,10 @@ fn children(folder: &Path) -> Vec<(String, PathBuf)> {
     entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path()))).collect()
 }
 
+fn runs_in(job: &Path) -> Vec<PathBuf> {
+    children(job).into_iter().filter(|run| !run.0.starts_with('.')).map(|run| run.1).collect()
+}
+
 impl RunFolder {
     pub(crate) fn create(state: &Path, run: &Run) -> io::Result<Self> {
         static SINKS: AtomicU64 = AtomicU64::new(0);
@@ -147,10 +151,13 @@ impl RunFolder {
     /// The folders of all runs, with their job's.
     pub(crate) fn all(state: &Path) -> Vec<PathBuf> {
         let jobs = children(state).into_iter().filter(|job| job.0.starts_with("job="));
-        let mut all: Vec<_> =
-            jobs.flat_map(|job| children(&job.1)).filter(|run| !run.0.starts_with('.')).map(|run| run.1).collect();
+        let mut all: Vec<_> = jobs.flat_map(|job| runs_in(&job.1)).collect();
         all.sort();
         all
+    }
+
+    pub(crate) fn of_job(state: &Path, job: &str) -> Vec<PathBuf> {
+        runs_in(&state.join(partition(job)))
     }
 
     /// Takes over the folder of a dead gputap. `Err` says why not, and `None` is a folder that is done.
@@ -175,6 +182,10 @@ impl RunFolder {
     /// A run's folder, only to be read.
     pub(crate) fn visit(path: &Path) -> io::Result<Self> {
         Ok(Self::with_lock(path, File::open(path.join(LOCK))?))
+    }
+
+    pub(crate) fn is_of_this_kernel(&self) -> bool {
+        is_of_this_kernel(&self.path)
     }
 
     /// Whether the gputap of a visited folder lives.

@@ -1,16 +1,19 @@
 //! Where Parquet files go: a folder, or a prefix in a bucket.
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
 use gputap_config::Secrets;
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
@@ -19,6 +22,9 @@ use crate::parquet::Footer;
 
 /// Above S3's least size of a part, 5 MiB.
 const PART_BYTES: usize = 6 << 20;
+
+/// Starts the name of a file that [`Store::create`] is writing in a folder.
+pub(crate) const STAGED_PREFIX: &str = ".staged-";
 
 /// How many files are read from a store at once.
 pub(crate) const CONCURRENT_REQUESTS: usize = 16;
@@ -34,6 +40,8 @@ pub(crate) struct Store {
     pub(crate) objects: Arc<dyn ObjectStore>,
     pub(crate) root: Path,
     pub(crate) folder: Option<PathBuf>,
+    /// Whether the folder lets a file only be written whole under its final name, as a mounted bucket does.
+    pub(crate) is_write_once: bool,
 }
 
 impl Location {
@@ -51,25 +59,37 @@ impl Location {
         }
     }
 
-    pub(crate) fn open(&self) -> Result<Store> {
+    pub(crate) async fn open(&self) -> Result<Store> {
         match self {
             Self::Folder(folder) => {
-                crate::paths::prepare_folder(folder)?;
+                let is_write_once = crate::paths::is_write_once(folder)?;
                 let objects = Arc::new(LocalFileSystem::new_with_prefix(folder)?);
-                Ok(Store { objects, root: Path::default(), folder: Some(folder.clone()) })
+                Ok(Store { objects, root: Path::default(), folder: Some(folder.clone()), is_write_once })
             }
             Self::Bucket(bucket) => {
-                Ok(Store { objects: bucket.connect().map_err(redacted)?, root: bucket.root.clone(), folder: None })
+                let objects = bucket.connect().await.map_err(redacted)?;
+                Ok(Store { objects, root: bucket.root.clone(), folder: None, is_write_once: false })
             }
         }
     }
 
-    /// Where runs that write here keep their state, given the `state_dir` that the user chose. A folder must exist.
+    /// Where runs that write here keep their state, given the `state_dir` that the user chose. A folder must exist. It
+    /// holds the state itself, unless a run has found that it cannot.
     pub(crate) fn state(&self, chosen: Option<&std::path::Path>) -> Result<PathBuf> {
-        let identity = match (self, chosen) {
-            (Self::Folder(folder), None) => return Ok(folder.join(".gputap")),
-            (Self::Folder(folder), _) => folder.canonicalize()?.display().to_string(),
-            (Self::Bucket(bucket), _) => bucket.identity()?,
+        match (self, chosen) {
+            (Self::Folder(folder), None) => Ok(self
+                .state_outside(None)
+                .ok()
+                .filter(|state| state.exists())
+                .unwrap_or_else(|| folder.join(".gputap"))),
+            _ => self.state_outside(chosen),
+        }
+    }
+
+    pub(crate) fn state_outside(&self, chosen: Option<&std::path::Path>) -> Result<PathBuf> {
+        let identity = match self {
+            Self::Folder(folder) => folder.canonicalize()?.display().to_string(),
+            Self::Bucket(bucket) => bucket.identity()?,
         };
         let home = || Some(std::env::home_dir()?.join(".local/state"));
         let usual = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute()).or_else(home);
@@ -112,7 +132,68 @@ fn move_into(root: &std::path::Path, file: &std::path::Path, destination: &str) 
     }
 }
 
+/// A mounted bucket shows a file once it is closed, and reports a failed upload at the sync.
+fn write_once(target: &std::path::Path, mut content: impl Read, bytes: u64) -> Result<()> {
+    std::fs::create_dir_all(target.with_file_name(""))?;
+    match target.metadata() {
+        Ok(found) if found.len() == bytes => return Ok(()),
+        Ok(_) => std::fs::remove_file(target)?,
+        Err(_) => {}
+    }
+    let mut file = File::create_new(target)?;
+    // Through a buffer, since such a folder may refuse the kernel's ways of copying.
+    let mut buffer = vec![0; 1 << 20];
+    while let count @ 1.. = content.read(&mut buffer)? {
+        file.write_all(&buffer[..count])?;
+    }
+    Ok(file.sync_all()?)
+}
+
 impl Store {
+    /// Deletes a file, unless another gputap has been quicker.
+    pub(crate) async fn delete(&self, path: &Path) -> Result<()> {
+        match self.objects.delete(path).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(redacted(error.into())),
+        }
+    }
+
+    pub(crate) async fn delete_all(&self, paths: &[Path]) -> Result<()> {
+        let deletions: Vec<_> = paths.iter().map(|path| self.delete(path)).collect();
+        stream::iter(deletions).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
+    }
+
+    /// Stores a small file.
+    pub(crate) async fn put(&self, destination: &str, bytes: Vec<u8>) -> Result<()> {
+        if let Some(target) = self.folder.as_ref().filter(|_| self.is_write_once).map(|it| it.join(destination)) {
+            return tokio::task::spawn_blocking(move || write_once(&target, &bytes[..], bytes.len() as u64)).await?;
+        }
+        Ok(self.objects.put(&self.path(destination)?, bytes.into()).await.map(drop)?)
+    }
+
+    /// Stores a file whole and for good, unless there is one of this name. Says whether it did.
+    pub(crate) async fn create(&self, destination: &str, bytes: Vec<u8>) -> Result<bool> {
+        let Some(root) = &self.folder else {
+            return match self.objects.put_opts(&self.path(destination)?, bytes.into(), PutMode::Create.into()).await {
+                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                outcome => outcome.map(|_| true).map_err(|error| redacted(error.into())),
+            };
+        };
+        let target = root.join(destination);
+        std::fs::create_dir_all(target.with_file_name(""))?;
+        // Outside the table's folder, where a reader of the whole folder would trip over it.
+        let usual = std::fs::Permissions::from_mode(0o666);
+        let mut staged = tempfile::Builder::new().prefix(STAGED_PREFIX).permissions(usual).tempfile_in(root)?;
+        staged.write_all(&bytes).and_then(|()| staged.as_file().sync_data())?;
+        match staged.persist_noclobber(&target) {
+            Err(refusal) if refusal.error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            outcome => Ok(outcome
+                .map_err(|it| it.error)
+                .and_then(|_| File::open(target.with_file_name(""))?.sync_all())
+                .map(|()| true)?),
+        }
+    }
+
     pub(crate) fn path(&self, inside: &str) -> Result<Path> {
         Ok(Path::parse(format!("{}/{inside}", self.root))?)
     }
@@ -120,8 +201,15 @@ impl Store {
     /// Stores a file and removes it. Doing so again after a crash stores the same.
     pub(crate) async fn take(&self, file: &std::path::Path, destination: &str) -> Result<()> {
         if let Some(folder) = self.folder.clone() {
-            let (file, destination) = (file.to_owned(), destination.to_owned());
-            return tokio::task::spawn_blocking(move || move_into(&folder, &file, &destination)).await?;
+            let (file, destination, is_write_once) = (file.to_owned(), destination.to_owned(), self.is_write_once);
+            let store = move || {
+                if !is_write_once {
+                    return move_into(&folder, &file, &destination);
+                }
+                write_once(&folder.join(destination), File::open(&file)?, file.metadata()?.len())?;
+                Ok(std::fs::remove_file(file)?)
+            };
+            return tokio::task::spawn_blocking(store).await?;
         }
         let upload = BufWriter::with_capacity(self.objects.clone(), self.path(destination)?, PART_BYTES);
         let (mut upload, mut source) = (upload.with_max_concurrency(2), tokio::fs::File::open(file).await?);
@@ -138,4 +226,12 @@ impl Store {
 /// The footer of a stored file, or `None` if it has none that can be read.
 pub(crate) async fn read_footer(objects: &dyn ObjectStore, file: &ObjectMeta) -> Result<Option<Footer>> {
     Footer::read(file.size, |range| async { Ok(objects.get_range(&file.location, range).await?) }).await
+}
+
+/// A whole file, or `None` if it is gone.
+pub(crate) async fn fetch(objects: &dyn ObjectStore, path: &Path) -> Result<Option<Bytes>> {
+    match objects.get(path).await {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        found => Ok(Some(found?.bytes().await?)),
+    }
 }

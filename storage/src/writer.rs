@@ -14,7 +14,8 @@ use gputap_tables::{Batch, Table};
 
 use crate::config::StoreConfig;
 use crate::housekeeping::Housekeeping;
-use crate::manifest::{Conversion, LocalEntry, Manifest, Manifests};
+use crate::manifest::{Conversion, Facts, LocalEntry, Manifest, Manifests};
+use crate::merged;
 use crate::reconversion::{Superseded, find_superseded};
 use crate::segment::{PendingFile, Segment};
 use crate::spool::{Spool, backoff};
@@ -74,7 +75,7 @@ pub struct Writer {
 impl Writer {
     /// Makes sure that it can write.
     pub async fn open(config: &StoreConfig, run: &Run, setup: WriterSetup) -> Result<Self> {
-        let store = Arc::new(config.location.open()?);
+        let store = Arc::new(config.location.open().await?);
         if let Location::Bucket(bucket) = &config.location
             && !setup.waits_for_bucket
         {
@@ -85,11 +86,12 @@ impl Writer {
             None => Vec::new(),
         };
         let advice = "cannot keep a journal; set `state_dir` or XDG_STATE_HOME to a folder that is writable";
-        let state = config.state_folder().context(advice)?;
+        let state = config.state_folder_for(&store).context(advice)?;
         let folder = RunFolder::create(&state, run).with_context(|| state.display().to_string()).context(advice)?;
         let folder = Arc::new(folder);
-        let has_state_in_store = config.folder().is_some() && config.state_dir.is_none();
-        let manifest = Manifest::create(folder.clone(), store.clone(), run, has_state_in_store, setup.conversion);
+        let has_state_in_store = config.folder().is_some_and(|root| state == root.join(".gputap"));
+        let facts = Facts { has_state_in_store, has_retention: config.has_retention(), conversion: setup.conversion };
+        let manifest = Manifest::create(folder.clone(), store.clone(), run, facts);
         let manifest = Arc::new(manifest.inspect_err(|_| _ = folder.remove()).context("cannot keep a manifest")?);
         Ok(Self {
             host: run.host().to_owned(),
@@ -185,8 +187,11 @@ impl Writer {
         }
         let (job, local) = (folder.job(), LocalEntry::all(&self.state));
         let manifests = Manifests::read(&*self.store.objects, &self.store.root, &job, &local).await.unwrap_or_default();
-        for (name, rows) in gone.into_iter().filter(|(name, _)| !manifests.removed.contains(&folder.destination(name)))
-        {
+        let mut accounted = manifests.removed;
+        for table in BTreeSet::from_iter(gone.iter().map(|(name, _)| name.table)) {
+            accounted.extend(merged::paths_of_run(&self.store, &job, table, &folder.run).await.unwrap_or_default());
+        }
+        for (name, rows) in gone.into_iter().filter(|(name, _)| !accounted.contains(&folder.destination(name))) {
             ledger.lost_after_writing(name.table, FILES_MISSING, rows);
         }
     }

@@ -39,7 +39,10 @@ impl<R: Row> TableBuilder<R> {
         }
         self.text_bytes += row.append(self.rows, &mut self.columns);
         self.rows += 1;
-        if self.rows >= BATCH_ROWS || self.text_bytes >= BATCH_TEXT_BYTES { self.finish() } else { None }
+        // Sinks number the GPUs, so those go ahead of their work.
+        let is_due =
+            self.rows >= BATCH_ROWS || self.text_bytes >= BATCH_TEXT_BYTES || R::TABLE == crate::Table::Devices;
+        if is_due { self.finish() } else { None }
     }
 
     pub(crate) fn finish(&mut self) -> Option<Batch> {

@@ -183,6 +183,8 @@ tables! {
         correlation_id: Option<i64>,
         /// The GPU.
         device: Option<i32>,
+        /// The thread that asked for it. Null on NVIDIA.
+        tid: Option<i64>,
     }
 
     /// A call of the runtime or the driver, or a framework's operator. Driver calls that a recorded runtime call makes are left out.
@@ -757,6 +759,12 @@ tables! {
         memory_bytes: Option<i64>,
         /// Its multiprocessors.
         compute_units: Option<i32>,
+        /// The SIMD units of all of them. On NVIDIA, these are the warp schedulers.
+        simds: Option<i32>,
+        /// The most waves or warps that one of those holds.
+        waves_per_simd: Option<i32>,
+        /// The threads of a wave or a warp.
+        wave_size: Option<i32>,
     }
 
     /// A process that was profiled. The row is written when it ends.
@@ -779,6 +787,8 @@ tables! {
         signal: Option<i32>,
         /// Its kernels and copies that found no launch, and so have no `tid`, `marker` or `step`.
         unjoined: i64,
+        /// The logical cores of its host.
+        cpu_cores: Option<i32>,
     }
 
     /// Records that did not arrive.

@@ -224,8 +224,13 @@ fn damaged_files_are_read_or_refused_and_nothing_panics() {
             }
             std::fs::write(scratch.path("damaged"), bytes).unwrap();
             let recomputes = random.bool();
-            let settings =
-                ReadSettings { step_marker: "step".parse().unwrap(), recomputes, is_cut: false, steps: None };
+            let settings = ReadSettings {
+                markers: Vec::new(),
+                step_marker: "step".parse().unwrap(),
+                recomputes,
+                is_cut: false,
+                steps: None,
+            };
             let no_decoder = |_: &[_]| anyhow::bail!("no decoder");
             let recording = Inputs::find(&[scratch.path("damaged")], &|_| false)
                 .and_then(|inputs| inputs.read(settings, no_decoder, |_| {}));

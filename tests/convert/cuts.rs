@@ -116,7 +116,7 @@ fn rocprofv3s_flags_give_its_files_under_its_names() {
     let scratch = Scratch::new();
     let flags =
         "--sys-trace --stats true --summary=1 -T false --output-config --log-level warning -d out/%tag% -f CSV pftrace";
-    scratch.run(flags, "cuda push=r kernel=_Z4fillPf copy=8 pop").says("TotalDurationNs").says("1000.000000");
+    scratch.run(flags, "cuda push=r kernel=_Z4fillPf copy=8 pop").says("DURATION (nsec)").says("1000.000");
     let files = files(&scratch.path("out/job"));
     let names: Vec<_> =
         files.iter().map(|path| path.file_name().unwrap().to_str().unwrap().split_once('_').unwrap()).collect();
@@ -136,7 +136,7 @@ fn rocprofv3s_flags_give_its_files_under_its_names() {
 
 #[test]
 fn a_flag_of_rocprofv3s_that_we_lack_is_refused_by_name() {
-    for flags in ["--kokkos-trace", "--att-activity=1", "-E x", "--summary-groups x", "--hsa-image-trace"] {
+    for flags in ["--kfd-trace", "--ompt-trace=1", "--spm x", "--sdk-version 1.2.3"] {
         let name = flags.split([' ', '=']).next().unwrap();
         Outcome::of(&mut Scratch::new().job(flags, "say=started"))
             .refused(&format!("gputap does not have rocprofv3's `{name}`"));

@@ -8,7 +8,7 @@ use gputap_tables::{Kernel, Process};
 use super::slurm::Slurm;
 use super::{NEWEST, OLDEST, Python, all_steps, results, step_numbers};
 use crate::answers::{each, report};
-use crate::support::{Outcome, Running, Scratch, free_port, nvidia, tally};
+use crate::support::{Outcome, Running, Scratch, eventually, free_port, nvidia, tally};
 
 /// The job is one job of `count` ranks. Each has all the steps, and all the kernels of the process that says that it
 /// is that rank, those from before it knew included.
@@ -138,6 +138,32 @@ fn slurm_with_a_task_for_each_rank_or_one_task_that_spawns_them() {
         let output = Outcome::of(OLDEST.on_standin(&scratch, &line).envs(slurm.variables())).success().stdout;
         assert_ranks(&scratch, &output, 2);
     }
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_that_slurm_requeues_keeps_its_id_and_its_ranks_and_counts_its_attempts() {
+    let (slurm, scratch) = (Slurm::start(), Scratch::new());
+    let [srun, sbatch, scontrol] = ["srun", "sbatch", "scontrol"].map(|name| Slurm::srun().with_file_name(name));
+    let (gputap, job) = (env!("CARGO_BIN_EXE_gputap"), crate::support::JOB.display());
+    let script = format!(
+        "#!/bin/sh\n{} {gputap} run -- {job} cuda kernel=k\ntouch ended${{SLURM_RESTART_COUNT:-0}}\n[ $SLURM_RESTART_COUNT ] || sleep 600",
+        srun.display()
+    );
+    std::fs::write(scratch.path("batch"), script).unwrap();
+    let ask =
+        |program, words: &str| Outcome::of(scratch.command(program).envs(slurm.variables()).args(words.split(' ')));
+    let id = ask(&sbatch, "--parsable --requeue -n 2 batch").success().stdout.trim().to_owned();
+    eventually(|| scratch.path("ended0").exists().then_some(()));
+    ask(&scontrol, &format!("requeue {id}")).success();
+    // Slurm would else hold it back for two minutes.
+    eventually(|| {
+        ask(&scontrol, &format!("update JobId={id} StartTime=now"));
+        scratch.path("ended1").exists().then_some(())
+    });
+    let processes = scratch.rows_with_origin::<Process>();
+    let found = tally(processes.iter().map(|(origin, process)| (origin.job.as_str(), process.attempt, origin.rank)));
+    assert_eq!(found, [(0, 0), (0, 1), (1, 0), (1, 1)].map(|(attempt, rank)| ((id.as_str(), attempt, rank), 1)));
 }
 
 #[test]

@@ -23,7 +23,7 @@ family = (
 categories = {
     "kernels": "'kernel_dispatch'",
     "copies": "'memory_copy'",
-    "allocations": "'memory_allocation'",
+    "allocations": "if(memory = 'scratch', 'scratch_memory', 'memory_allocation')",
     "api_calls": family,
     "markers": "'marker_api'",
 }

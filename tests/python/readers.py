@@ -15,6 +15,7 @@ from perfetto.trace_processor.platform import PlatformDelegate
 from perfetto.trace_processor.protos import ProtoFactory
 
 KINDS = ("kernel_dispatch", "memory_copy", "memory_allocation", "hip_api", "hsa_api", "host_api", "marker_api")
+KINDS += ("scratch_memory",)
 
 
 def totals(durations):

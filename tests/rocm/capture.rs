@@ -125,7 +125,7 @@ fn with_no_sdk_or_an_unknown_one_the_job_runs_and_the_message_says_what_is_missi
 
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn a_prepared_job_is_attached_to_again_and_again_and_another_is_told_how_to_start() {
+fn a_prepared_job_is_attached_to_again_and_again() {
     let scratch = Scratch::new();
     let mut job = looping(&scratch, "kernel=k");
     for (round, flags) in ["", "", "-r"].into_iter().enumerate() {
@@ -141,13 +141,6 @@ fn a_prepared_job_is_attached_to_again_and_again_and_another_is_told_how_to_star
     }
     job.signal(Signal::INT);
     assert!(job.wait().success());
-
-    std::fs::copy(ROCM_JOB.with_file_name("librocprofiler-sdk-rocattach.so.1"), scratch.path("libhsa-runtime64.so.1"))
-        .unwrap();
-    let mut command = scratch.command(&*ROCM_JOB);
-    let mut other = Running::start(command.env("LD_PRELOAD", "./libhsa-runtime64.so.1").args(["say=ready", "listen"]));
-    other.expect("ready");
-    Outcome::of(&mut gputap(&scratch, &format!("attach {}", other.pid()))).refused("ROCP_TOOL_ATTACH=1");
 }
 
 #[test]

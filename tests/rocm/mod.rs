@@ -1,7 +1,10 @@
 //! AMD's GPUs. All but `real_amd` run on the stand-in for rocprofiler-sdk.
 
 mod capture;
+mod files;
+mod flags;
 mod hardware;
+mod installs;
 mod real_amd;
 mod thread_trace;
 

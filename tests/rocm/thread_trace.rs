@@ -141,7 +141,7 @@ fn on_nvidia_it_says_what_to_use_instead_and_tracing_goes_on() {
     scratch.run("--att", "cuda kernel=k").says("On NVIDIA, use --pc-sampling");
     assert_eq!(scratch.rows::<Kernel>().len(), 1);
     Outcome::of(&mut scratch.job("--att --att-buffer-size 12", "say=ran")).refused("under 2 GiB");
-    Outcome::of(&mut scratch.job("--att --att-activity 8", "say=ran")).refused("`--att-activity`");
+    Outcome::of(&mut scratch.job("--att --att-activity 33", "say=ran")).refused("from 1 to 32");
 }
 
 #[test]
@@ -158,4 +158,24 @@ fn amds_decoded_folder_gives_its_statistics_and_a_damaged_one_is_refused() {
             .unwrap();
     }
     Outcome::of(&mut scratch.gputap("convert -i cut -d none")).refused("code.json");
+}
+
+#[test]
+#[ignore = "needs clang-22, lld-22 and llvm-22"]
+fn a_trace_takes_the_dispatches_that_follow_and_its_counters_reach_the_viewers_folder() {
+    let scratch = Scratch::new();
+    let (load, att) = traced(&scratch);
+    let counters = "--att-perfcounters sq_insts:0x3,SQ_WAVES --att-perfcounter-ctrl 4 --att-perfcounter-target-only";
+    let flags = format!(
+        "{att} {counters} --att-serialize-all --att-gpu-index 0 --kernel-include-regex hot --att-consecutive-kernels 2"
+    );
+    let mut traced = job(&scratch, &flags, &format!("{load} kernel=before kernel=hot kernel=next kernel=after"));
+    let said = Outcome::of(traced.env("STANDIN_COUNTS", "1")).success().stdout;
+    assert_eq!(said, "parameter 6 1 0\nparameter 4 4 0\nparameter 7 65533 0\nparameter 5 3 3\nparameter 5 1 15\n");
+    let traces = scratch.rows::<ThreadTrace>();
+    assert_eq!(tally(traces.iter().map(|trace| trace.dispatch_id)), [(2, 1), (3, 1)]);
+    let folder = scratch.path("gputap-out").join(traces[0].folder.as_deref().unwrap());
+    assert_eq!(json(&folder.join("filenames.json"))["counter_names"], serde_json::json!(["SQ_INSTS", "SQ_WAVES"]));
+    assert_eq!(json(&folder.join("se0_perfcounter.json")), serde_json::json!({"data": [[110, 5, 6, 0, 0, 1, 0]]}));
+    run(&scratch, &format!("{att} --att-gpu-index 1,2"), "kernel=k").says("none of the GPUs of --att-gpu-index");
 }

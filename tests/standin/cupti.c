@@ -320,7 +320,7 @@ int cuptiActivityDisable(uint32_t kind) {
 int cuptiActivityEnable(uint32_t kind) {
   kinds[kind] = true;
   if (kind == DEVICE) {
-    _Alignas(8) uint8_t record[256] = {[44] = 132, [104] = 9, [120] = 0xab, [135] = 0xcd, [144] = 1};
+    _Alignas(8) uint8_t record[256] = {[32] = 32, [44] = 132, [52] = 64, [104] = 9, [120] = 0xab, [135] = 0xcd, [144] = 1};
     if (getenv("STANDIN_MIG")) record[145] = 1, record[160] = 0xef;
     PUT(record, 16, uint64_t, 80ull << 30);
     PUT(record, 136, const char*, getenv("STANDIN_GPU") ?: "Stand-in GPU");

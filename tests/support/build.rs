@@ -96,6 +96,10 @@ pub(crate) static ROCM_JOB: LazyLock<PathBuf> = LazyLock::new(|| {
     let source = "tests/standin/rocm/roctracer.c";
     let roctracer = shared("rocm/lib", "libroctracer64.so.4", &[source, sdk.to_str().unwrap()]);
     shared("rocm/lib", "libtorchlike.so", &["-DPROFILER", source, roctracer.to_str().unwrap(), "-Wl,-rpath,$ORIGIN"]);
+    let source = "tests/standin/rocm/roctx.c";
+    let roctx = shared("rocm/lib", "libroctx64.so.4", &[source]);
+    shared("rocm/lib", "libranges.so", &["-DCALLER", source, roctx.to_str().unwrap(), "-Wl,-rpath,$ORIGIN"]);
+    shared("rocm/lib", "libkokkos.so", &["tests/standin/kokkos.c"]);
     cc("rocm/lib/job", &["tests/standin/job.c", sdk.to_str().unwrap(), "-Wl,-rpath,$ORIGIN"])
 });
 

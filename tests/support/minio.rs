@@ -38,11 +38,12 @@ impl Minio {
     }
 
     /// Where it is, and a home folder that has no profile.
-    pub(crate) fn place(&self, scratch: &Scratch) -> [(&str, String); 3] {
+    pub(crate) fn place(&self, scratch: &Scratch) -> [(&str, String); 4] {
         let url = format!("http://127.0.0.1:{}", self.port);
         [
             ("AWS_ENDPOINT_URL", url.clone()),
             ("AWS_METADATA_ENDPOINT", url),
+            ("AWS_EC2_METADATA_DISABLED", "true".to_owned()),
             ("HOME", scratch.path("").display().to_string()),
         ]
     }

@@ -40,7 +40,7 @@ pub(crate) fn python(script: &str) -> Command {
 /// A program that `.ci/run` installs.
 pub(crate) fn tool(name: &str) -> PathBuf {
     let tools = PathBuf::from(std::env::var_os("GPUTAP_TOOLS").expect(".ci/run sets it"));
-    ["conda/bin", "python/bin"]
+    ["conda/bin", "python/bin", "node/node_modules/.bin"]
         .iter()
         .map(|folder| tools.join(folder).join(name))
         .find(|path| path.exists())

@@ -136,6 +136,29 @@ fn another_hosts_run_is_taken_for_dead_only_after_a_long_silence() {
 }
 
 #[test]
+fn a_suspended_run_on_another_host_is_left_by_other_jobs_and_loses_nothing_if_it_is_recovered_and_comes_back() {
+    let scratch = Scratch::new();
+    let mut run = journaled(&scratch, 1);
+    kill_process_group(run.pid(), Signal::STOP).unwrap();
+    // It looks as it would from a host that shares no locks with it, after ten minutes.
+    let [lock, manifest] = ["lock", "manifest"].map(|name| journals(&scratch)[0].with_file_name(name));
+    std::fs::remove_file(manifest).and(std::fs::remove_file(&lock)).and(std::fs::write(&lock, "another boot")).unwrap();
+    std::fs::File::open(lock).unwrap().set_modified(SystemTime::now() - Duration::from_secs(600)).unwrap();
+    let waiting = journals(&scratch);
+    scratch.run("--job other", "cuda kernel=k");
+    assert_eq!(journals(&scratch), waiting);
+    recover(&scratch).success();
+    assert_eq!((journals(&scratch).len(), scratch.rows::<Marker>().len()), (0, 10));
+
+    kill_process_group(run.pid(), Signal::CONT).unwrap();
+    run.go_on();
+    eventually(|| journals(&scratch).first().filter(|path| journal_rows(path) == 20).map(drop));
+    kill_process_group(run.pid(), Signal::INT).unwrap();
+    assert!(run.wait().success());
+    assert_eq!(numbers(&scratch.path("gputap-out")), Vec::from_iter(0..20));
+}
+
+#[test]
 fn a_torn_or_damaged_journal_gives_what_is_whole_and_counts_the_rest() {
     let first = Scratch::new();
     kill(journaled(&first, 3));

@@ -103,6 +103,27 @@ fn retention_deletes_this_hosts_oldest_detail_of_this_job_and_nothing_else() {
 }
 
 #[test]
+fn retention_keeps_to_its_size_in_a_job_that_is_too_large_to_list_again() {
+    let scratch =
+        Scratch::with_config("[[sink]]\ntype = 'parquet'\nroll_size = '1 KB'\nroll_every = '2s'\nkeep_size = '100 KB'");
+    let others = scratch.path("gputap-out/kernels/job=j/date=2026-01-01");
+    std::fs::create_dir_all(&others).unwrap();
+    (0..5000).for_each(|number| std::fs::write(others.join(format!("other-{number}.parquet")), "").unwrap());
+    // Only another listing would find that this old file of the same host is to go.
+    scratch.run("--job j -d earlier", "push=m0 pop");
+    let earlier = files(&scratch.path("earlier/markers")).remove(0);
+    let script = "push=first pop sleep=3000 say=listed listen repeat=100000 { push-numbered=n pop }";
+    let mut job = Running::start(&mut scratch.job("--job j -c c.toml --lossless", script));
+    job.expect("listed");
+    let late = others.join(earlier.file_name().unwrap());
+    std::fs::rename(earlier, &late).unwrap();
+    job.go_on();
+    assert!(job.wait().success() && late.exists());
+    let kept = files(&scratch.path("gputap-out/markers"));
+    assert!((1..=100_000).contains(&kept.iter().map(|path| path.metadata().unwrap().len()).sum::<u64>()));
+}
+
+#[test]
 fn gputaps_own_health_is_among_the_metrics() {
     let scratch = Scratch::with_config("capture.health_every = '100ms'");
     scratch.run("-c c.toml", "cuda repeat=15 { repeat=1000 { kernel=k } sleep=100 }");

@@ -1,5 +1,6 @@
 //! What a long run meets: deaths, outages, full disks, containers and strangers.
 
+mod compaction;
 mod containers;
 mod deaths;
 mod keeping;

@@ -32,8 +32,7 @@ async fn write(database: &Database, job: &str) -> Result<Vec<u8>> {
 
     let (file, path) = tempfile::NamedTempFile::new()?.into_parts();
     let run = Run::new(job.parse().ok().as_ref(), "ui", 0);
-    let output =
-        Output { file, path: path.to_path_buf(), run, settings: "{}".into(), group_by_queue: false, stats: false };
+    let output = Output { file, path: path.to_path_buf(), run, settings: "{}".into(), layout: Default::default() };
     let mut writer = (Format::named("perfetto").context("there is no such format")?.open)(output)?;
     for table in NAMES.into_iter().chain(SPANS).chain([Table::Metrics]) {
         let order = if SPANS.contains(&table) { "ORDER BY start_ns" } else { "" };

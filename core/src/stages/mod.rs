@@ -12,4 +12,4 @@ pub use aggregate::aggregate;
 pub use filter::filter;
 pub use flight_recorder::flight_recorder;
 pub use pc_decode::pc_decode;
-pub use rename::rename;
+pub use rename::{rename, truncated};

@@ -57,7 +57,7 @@ fn unknown_group(Pattern(pattern): &Pattern, replacement: &str) -> Option<String
 }
 
 /// A function's own name: without its result, namespaces, template arguments and parameters.
-fn truncated(name: &str) -> &str {
+pub fn truncated(name: &str) -> &str {
     let mut depth = 0;
     let mut skipped = |character: char| {
         let inside = depth > 0;

@@ -1,5 +1,7 @@
 //! Classifies API calls: the family that a call is filed under, and whether it gives the GPU work.
 
+use gputap_tables::Marker;
+
 /// A family of APIs, as rocprofv3 groups them.
 pub(crate) struct ApiFamily {
     /// The name of the family's array in rocprofv3's JSON, of its CSV file, and of its category in a timeline.
@@ -57,4 +59,23 @@ impl ApiFamily {
 pub(crate) fn is_launch(function: &str) -> bool {
     ["Launch", "Memcpy", "Memset", "_copy", "_fill", "hsa_signal_store"].iter().any(|word| function.contains(word))
         && !function.contains("::")
+}
+
+/// The kind of record and the function, if a mark stands for a call of ROCTx that has no message.
+pub(crate) fn roctx_call(marker: &Marker) -> Option<(&'static str, &'static str)> {
+    const CALLS: [(&str, &str); 7] = [
+        ("MARKER_CORE_RANGE_API", "roctxGetThreadId"),
+        ("MARKER_CONTROL_API", "roctxProfilerPause"),
+        ("MARKER_CONTROL_API", "roctxProfilerResume"),
+        ("MARKER_NAME_API", "roctxNameOsThread"),
+        ("MARKER_NAME_API", "roctxNameHsaAgent"),
+        ("MARKER_NAME_API", "roctxNameHipDevice"),
+        ("MARKER_NAME_API", "roctxNameHipStream"),
+    ];
+    CALLS.into_iter().find(|call| marker.name == call.1)
+}
+
+/// Whether a marker is an instant with a message. rocprofv3 shows ROCTx's other calls as slices.
+pub(crate) fn is_instant(marker: &Marker) -> bool {
+    marker.kind == "mark" && roctx_call(marker).is_none()
 }

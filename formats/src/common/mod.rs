@@ -1,5 +1,6 @@
 //! What the readers and the writers of several formats share.
 
+pub(crate) mod allocations;
 pub(crate) mod api_calls;
 pub(crate) mod copies;
 pub(crate) mod extras;

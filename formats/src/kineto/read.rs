@@ -37,10 +37,10 @@ impl From<DeviceProperties> for Device {
         Self {
             name: device.name.into(),
             device: device.id,
-            uuid: None,
             architecture: capability.map(|(major, minor)| format!("sm_{major}{minor}").into()),
             memory_bytes: device.total_global_mem,
             compute_units: device.num_sms,
+            ..Self::default()
         }
     }
 }

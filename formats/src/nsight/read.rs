@@ -259,6 +259,7 @@ impl Reader<'_> {
                     architecture: capability.map(|(major, minor)| format!("sm_{major}{minor}").into()),
                     memory_bytes: columns.get()?,
                     compute_units: columns.get()?,
+                    ..Device::default()
                 };
                 self.recording.add(process, row.into())
             })?;

@@ -27,6 +27,8 @@ const TYPE_STRING: u8 = 11;
 const REGION_ROLE_FUNCTION: u8 = 1;
 const PARADIGM_USER: u8 = 1;
 const LOCATION_GROUP_PROCESS: u8 = 1;
+const LOCATION_GROUP_ACCELERATOR: u8 = 2;
+const DOMAIN_ACCELERATOR_DEVICE: u8 = 7;
 const LOCATION_CPU_THREAD: u8 = 1;
 const LOCATION_ACCELERATOR_STREAM: u8 = 2;
 
@@ -74,6 +76,7 @@ functions! {
     GlobalDefWriter_WriteAttribute(Handle, u32, u32, u32, u8) -> c_int;
     GlobalDefWriter_WriteRegion(Handle, u32, u32, u32, u32, u8, u8, u32, u32, u32, u32) -> c_int;
     GlobalDefWriter_WriteSystemTreeNode(Handle, u32, u32, u32, u32) -> c_int;
+    GlobalDefWriter_WriteSystemTreeNodeDomain(Handle, u32, u8) -> c_int;
     GlobalDefWriter_WriteLocationGroup(Handle, u32, u32, u8, u32, u32) -> c_int;
     GlobalDefWriter_WriteLocation(Handle, u64, u32, u8, u64, u32) -> c_int;
 }
@@ -222,14 +225,20 @@ impl Archive {
         ))
     }
 
-    /// Node 0 is the root, and is the parent of all other nodes.
-    pub(super) fn define_node(&self, id: u32, name: u32, class: u32) -> Result<()> {
-        call!(self.GlobalDefWriter_WriteSystemTreeNode(
+    pub(super) fn define_node(&self, id: u32, name: u32, class: u32, parent: Option<u32>) -> Result<()> {
+        call!(self.GlobalDefWriter_WriteSystemTreeNode(self.definitions, id, name, class, parent.unwrap_or(UNDEFINED)))
+    }
+
+    /// Makes a node a GPU, and defines the group of the locations that a process has on it.
+    pub(super) fn define_gpu(&self, group: u32, name: u32, node: u32, process: u32) -> Result<()> {
+        call!(self.GlobalDefWriter_WriteSystemTreeNodeDomain(self.definitions, node, DOMAIN_ACCELERATOR_DEVICE))?;
+        call!(self.GlobalDefWriter_WriteLocationGroup(
             self.definitions,
-            id,
+            group,
             name,
-            class,
-            if id == 0 { UNDEFINED } else { 0 }
+            LOCATION_GROUP_ACCELERATOR,
+            node,
+            process
         ))
     }
 
@@ -261,7 +270,7 @@ impl Archive {
     }
 
     /// Closes a location's files and defines it.
-    pub(super) fn finish_location(&self, id: u64, name: u32, is_on_gpu: bool, count: u64, process: u32) -> Result<()> {
+    pub(super) fn finish_location(&self, id: u64, name: u32, is_on_gpu: bool, count: u64, group: u32) -> Result<()> {
         // SAFETY: the archive is open. Readers want a file of local definitions, even an empty one.
         let (events, local) =
             (self.events(id)?, Self::handle(unsafe { (self.otf2.Archive_GetDefWriter)(self.archive, id) })?);
@@ -273,7 +282,7 @@ impl Archive {
             name,
             if is_on_gpu { LOCATION_ACCELERATOR_STREAM } else { LOCATION_CPU_THREAD },
             count,
-            process
+            group
         ))
     }
 

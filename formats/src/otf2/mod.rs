@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 use gputap_tables::{AnyRow, Batch, Origin, Text};
 
+use crate::common::api_calls::is_instant;
 use crate::writing::ids::{FileProcess, FileProcesses, Interner};
 use crate::writing::reorder::Flush;
 use crate::writing::slices::{Slice, Track};
@@ -35,6 +36,10 @@ struct EventWriter {
     /// By the number of the open lane.
     lanes: HashMap<u64, Location>,
     span: Option<(u64, u64)>,
+    last_node: u32,
+    /// The location group and the node of each process's threads, and of each of its GPUs.
+    groups: HashMap<(FileProcess, Option<i32>), (u32, u32)>,
+    gpu_models: HashMap<(FileProcess, i32), Text>,
 }
 
 impl EventWriter {
@@ -45,6 +50,25 @@ impl EventWriter {
             self.archive.define_string(number as u32 - 1, &text)?;
         }
         Ok(number as u32 - 1)
+    }
+
+    fn add_node(&mut self, name: impl Into<Text>, class: impl Into<Text>, parent: u32) -> Result<u32> {
+        let (name, class) = (self.string(name)?, self.string(class)?);
+        self.last_node += 1;
+        self.archive.define_node(self.last_node, name, class, Some(parent)).map(|()| self.last_node)
+    }
+
+    /// A GPU is a node under its host, whose class is its model.
+    fn group(&mut self, process: FileProcess, device: Option<i32>) -> Result<u32> {
+        if let Some(&(group, _)) = self.groups.get(&(process, device)) {
+            return Ok(group);
+        }
+        let (&(creator, host), gpu) = self.groups.get(&(process, None)).zip(device).context("a process is unknown")?;
+        let model = self.gpu_models.remove(&(process, gpu)).unwrap_or_else(|| "GPU".into());
+        let (name, group) = (format!("GPU {gpu}"), self.groups.len() as u32);
+        let (node, name) = (self.add_node(&name, model, host)?, self.string(&name)?);
+        self.groups.insert((process, device), (group, node));
+        self.archive.define_gpu(group, name, node, creator).map(|()| group)
     }
 
     fn count_event(&mut self, lane: u64, time_ns: u64) {
@@ -77,8 +101,8 @@ impl TrackWriter for EventWriter {
 
     fn close_lane(&mut self, lane: u64) -> Result<()> {
         let Location { process, track, events } = self.lanes.remove(&lane).context("a lane was closed twice")?;
-        let name = self.string(track.name())?;
-        self.archive.finish_location(lane - 1, name, track.is_on_gpu(), events, process.index as u32)
+        let (name, group) = (self.string(track.name())?, self.group(process, track.device())?);
+        self.archive.finish_location(lane - 1, name, track.is_on_gpu(), events, group)
     }
 }
 
@@ -86,20 +110,30 @@ struct Otf2Writer {
     events: EventWriter,
     tracks: Tracks,
     processes: FileProcesses,
-    hosts: Interner<Text>,
+    /// The node of each host.
+    hosts: HashMap<Text, u32>,
 }
 
 pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
-    let (strings, regions, lanes) = Default::default();
-    let mut events = EventWriter { archive: Archive::open(&output.path)?, strings, regions, lanes, span: None };
+    let (strings, regions, lanes, groups, gpu_models) = Default::default();
+    let mut events = EventWriter {
+        archive: Archive::open(&output.path)?,
+        strings,
+        regions,
+        lanes,
+        span: None,
+        last_node: 0,
+        groups,
+        gpu_models,
+    };
     let [category, job, class] = [events.string("category")?, events.string(output.run.job())?, events.string("job")?];
     events.archive.define_attribute(category)?;
-    events.archive.define_node(0, job, class)?;
+    events.archive.define_node(0, job, class, None)?;
     Ok(Box::new(Otf2Writer {
         events,
-        tracks: Tracks::new(&output.run, output.group_by_queue),
+        tracks: Tracks::new(&output.run, output.layout.group_by_queue),
         processes: FileProcesses::default(),
-        hosts: Interner::default(),
+        hosts: HashMap::default(),
     }))
 }
 
@@ -107,13 +141,13 @@ impl Otf2Writer {
     fn process(&mut self, origin: &Origin) -> Result<FileProcess> {
         let (process, is_new) = self.processes.get_or_add(origin);
         if is_new {
-            let (node, is_new) = self.hosts.intern(&origin.host, 0);
-            if is_new {
-                let (name, class) = (self.events.string(&origin.host)?, self.events.string("node")?);
-                self.events.archive.define_node(node as u32, name, class)?;
-            }
+            let known = self.hosts.get(&origin.host).copied();
+            let node = known.map_or_else(|| self.events.add_node(&origin.host, "node", 0), Ok)?;
+            self.hosts.insert(origin.host.clone(), node);
             let name = self.events.string(format!("Rank {} (pid {})", origin.rank, origin.pid))?;
-            self.events.archive.define_process(process.index as u32, name, node as u32)?;
+            let group = self.events.groups.len() as u32;
+            self.events.groups.insert((process, None), (group, node));
+            self.events.archive.define_process(group, name, node)?;
         }
         Ok(process)
     }
@@ -125,7 +159,8 @@ impl Writer for Otf2Writer {
         for (origin, row) in AnyRow::of(batch) {
             let process = self.process(&origin)?;
             match &row {
-                AnyRow::Marker(marker) if marker.kind == "mark" => {}
+                AnyRow::Marker(marker) if is_instant(marker) => {}
+                AnyRow::Device(gpu) => _ = self.events.gpu_models.insert((process, gpu.device), gpu.name.clone()),
                 AnyRow::Process(_) => self.tracks.flush(Flush::Process(process), &mut self.events)?,
                 _ => written += u64::from(self.tracks.add(process, &row)),
             }

@@ -81,7 +81,8 @@ impl PacketWriter {
         }
         let thread =
             Some(ThreadDescriptor { pid: process.pid as i32, tid, thread_name: name.map(|name| name.to_string()) });
-        lane.map_or(Ok(()), |uuid| self.describe(TrackDescriptor { uuid, thread, ..Default::default() }))
+        let parent_uuid = Some(FIRST_PROCESS_TRACK + process.index as u64);
+        lane.map_or(Ok(()), |uuid| self.describe(TrackDescriptor { uuid, thread, parent_uuid, ..Default::default() }))
     }
 }
 
@@ -159,7 +160,7 @@ struct PerfettoWriter {
 }
 
 pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
-    let tracks = Tracks::new(&output.run, output.group_by_queue);
+    let tracks = Tracks::new(&output.run, output.layout.group_by_queue);
     let mut packets = PacketWriter {
         out: BufWriter::with_capacity(1 << 18, output.file),
         categories: Interner::default(),
@@ -216,7 +217,8 @@ impl PerfettoWriter {
         match row {
             AnyRow::Metric(row) => self.write_counter(process, row.device, row.name, row.time_ns, row.value)?,
             AnyRow::Counter(row) if row.start_ns.is_some() => {
-                self.write_counter(process, row.device, row.counter, row.start_ns.unwrap_or(0), row.value)?
+                let name = format!("Agent [{}] PMC {}", row.device.unwrap_or(0), row.counter);
+                self.write_counter(process, None, name.into(), row.start_ns.unwrap_or(0), row.value)?
             }
             AnyRow::Thread(row) => self.packets.thread(process, row.tid as i32, None, Some(row.name))?,
             AnyRow::Process(_) => self.tracks.flush(Flush::Process(process), &mut self.packets)?,

@@ -21,6 +21,8 @@ pub(crate) struct ProcessInfo {
     pub(crate) rank: Option<i32>,
     pub(crate) host: Text,
     pub(crate) program: Text,
+    /// Those of its host, or 0.
+    pub(crate) cpu_cores: i32,
     /// Added to all times of the process when it is replayed.
     pub(crate) base_ns: i64,
     pub(crate) has_unix_clock: bool,
@@ -36,6 +38,8 @@ pub(crate) struct ProcessInfo {
     /// The start of the row that was read last, and the work that has no start and waits for one.
     pub(super) last_start_ns: i64,
     pub(super) untimed: Vec<AnyRow>,
+    /// The first start and the count of each marker that a cut goes by.
+    pub(super) wanted_markers: HashMap<Text, (i64, u64)>,
     /// How many of its ranges are named like steps.
     pub(super) steps: i64,
     /// Whether its profiler writes a file for each cycle of a schedule.

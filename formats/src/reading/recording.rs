@@ -33,6 +33,8 @@ pub struct ReadSettings {
     pub is_cut: bool,
     /// If set, only these steps are wanted, and a reader may skip the others.
     pub steps: Option<RangeInclusive<i64>>,
+    /// The names of the markers whose times are wanted.
+    pub markers: Vec<String>,
 }
 
 /// A fault of an input that is put right.
@@ -291,6 +293,11 @@ impl Recording {
             return Ok(());
         }
         let info = &mut self.processes[process];
+        if let AnyRow::Marker(marker) = &row
+            && self.settings.markers.iter().any(|wanted| *wanted == *marker.name)
+        {
+            info.wanted_markers.entry(marker.name.clone()).or_insert((marker.start_ns, 0)).1 += 1;
+        }
         match &mut row {
             AnyRow::Step(step) if self.settings.recomputes => (step.launches, step.sampled) = (None, None),
             AnyRow::ThreadTrace(trace) => self.decoded_traces.extend(trace.folder.as_deref().map(str::to_owned)),
@@ -372,6 +379,22 @@ impl Recording {
     /// The same of the wanted steps, where the input has rows of `steps`.
     pub fn wanted_steps_span(&self) -> Option<(i64, i64)> {
         self.wanted_steps_span
+    }
+
+    /// The earliest and the latest start of one of the wanted markers, which each process may have once.
+    pub fn marker_starts(&self, name: &str) -> Result<(i64, i64)> {
+        let mut starts = BTreeSet::new();
+        for process in self.included() {
+            let Some(&(start_ns, count)) = process.wanted_markers.get(name) else { continue };
+            ensure!(
+                count == 1,
+                "one process has {count} markers called `{}`; cut by time or by steps",
+                printable(name, 80)
+            );
+            starts.insert(start_ns.saturating_add(process.base_ns));
+        }
+        let bounds = starts.first().copied().zip(starts.last().copied());
+        bounds.with_context(|| format!("the input has no marker called `{}`", printable(name, 80)))
     }
 
     /// The span of each process, by a name that is the same whenever that process is read.

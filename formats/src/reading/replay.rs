@@ -118,6 +118,7 @@ impl ProcessReplay<'_> {
             duration_ns: Some(end_ns.saturating_sub(start_ns)),
             clock: if self.info.has_unix_clock { text!("unix") } else { text!("source") },
             unjoined: self.correlator.counts().unjoined,
+            cpu_cores: (self.info.cpu_cores > 0).then_some(self.info.cpu_cores),
             ..Process::default()
         };
         output.push(self.correlator.origin(), &row);

@@ -1,21 +1,29 @@
 //! Translates between gputap's rows and the values that rocprofv3's three formats have in common.
 
-use gputap_tables::{AnyRow, ApiCall, Kernel, Marker, PcSample, Text, Transfer, text};
+use std::hash::BuildHasher;
 
+use gputap_tables::{Allocation, AnyRow, ApiCall, Kernel, Marker, PcSample, Text, Transfer, text};
+
+use super::agents::Agent;
+use crate::common::allocations::is_scratch;
+use crate::common::api_calls::roctx_call;
 use crate::common::copies::{copy_named, copy_operation};
-
-/// The agent id that gputap writes for the host. A GPU's agent id is its `device`.
-pub(super) const HOST_AGENT: i32 = 255;
 
 /// A marker's kind of record and its operation.
 pub(super) fn marker_operation(marker: &Marker) -> (&'static str, &'static str) {
     match marker.kind.as_str() {
         "pause" => ("MARKER_CONTROL_API", "roctxProfilerPause"),
         "resume" => ("MARKER_CONTROL_API", "roctxProfilerResume"),
-        "mark" => ("MARKER_CORE_RANGE_API", "roctxMarkA"),
+        "mark" => roctx_call(marker).unwrap_or(("MARKER_CORE_RANGE_API", "roctxMarkA")),
         "span" => ("MARKER_CORE_RANGE_API", "roctxProcessRangeA"),
         _ => ("MARKER_CORE_RANGE_API", "roctxThreadRangeA"),
     }
+}
+
+/// gputap's markers have no correlation id. They get one that is the same in each format, and above those of calls.
+pub(super) fn marker_id(marker: &Marker) -> i64 {
+    let hash = foldhash::quality::FixedState::default().hash_one((&marker.name, marker.start_ns, marker.tid));
+    (hash >> 2 | 1 << 62) as i64
 }
 
 /// A call or a marker, which rocprofv3 records in the same way.
@@ -51,7 +59,12 @@ impl Region<'_> {
             "roctxProfilerPause" => text!("pause"),
             "roctxProfilerResume" => text!("resume"),
             "roctxProcessRangeA" | "roctxRangeStartA" => text!("span"),
-            _ if duration_ns == Some(0) || operation == "roctxMarkA" || domain == "marker_name" => text!("mark"),
+            _ if duration_ns == Some(0)
+                || ["roctxMarkA", "roctxGetThreadId"].contains(&operation)
+                || domain == "marker_name" =>
+            {
+                text!("mark")
+            }
             _ if tid == Some(0) => text!("span"),
             _ => text!("range"),
         };
@@ -70,7 +83,6 @@ pub(super) fn end_time(start_ns: i64, duration_ns: Option<i64>) -> i64 {
 /// A copy with its name, direction and GPUs, from rocprofv3's operation and its source and target agents.
 pub(super) fn copy_between(operation: &str, source: Option<i32>, target: Option<i32>) -> Transfer {
     let copy = copy_named(operation);
-    let [source, target] = [source, target].map(|agent| agent.filter(|&agent| agent != HOST_AGENT));
     match copy.direction.as_deref() {
         Some("host_to_host") => copy,
         Some("device_to_host") => Transfer { device: source, ..copy },
@@ -82,11 +94,10 @@ pub(super) fn copy_between(operation: &str, source: Option<i32>, target: Option<
 }
 
 /// The inverse of [`copy_between`]: the operation, the source agent and the target agent.
-pub(super) fn copy_operation_and_agents(copy: &Transfer) -> (&'static str, i32, i32) {
+pub(super) fn copy_operation_and_agents(copy: &Transfer) -> (&'static str, Agent, Agent) {
     let operation = copy_operation(copy);
-    let device = copy.device.unwrap_or(0);
-    let agent = |host: &str, gpu| if operation.contains(host) { HOST_AGENT } else { gpu };
-    (operation, agent("HOST_TO", device), agent("TO_HOST", copy.target_device.unwrap_or(device)))
+    let agent = |host: &str, gpu| if operation.contains(host) { Agent::Host } else { Agent::gpu(gpu) };
+    (operation, agent("HOST_TO", copy.device), agent("TO_HOST", copy.target_device.or(copy.device)))
 }
 
 pub(super) fn allocation_name(operation: &str) -> Text {
@@ -94,8 +105,14 @@ pub(super) fn allocation_name(operation: &str) -> Text {
     if operation.ends_with("FREE") || operation.ends_with("RECLAIM") { text!("free") } else { text!("allocate") }
 }
 
-pub(super) fn allocation_operation(name: &str) -> &'static str {
-    if name == "free" { "MEMORY_ALLOCATION_FREE" } else { "MEMORY_ALLOCATION_ALLOCATE" }
+/// An allocation's kind of record and its operation.
+pub(super) fn allocation_operation(row: &Allocation) -> (&'static str, &'static str) {
+    match (is_scratch(row), row.name == "free") {
+        (true, true) => ("SCRATCH_MEMORY", "SCRATCH_MEMORY_FREE"),
+        (true, false) => ("SCRATCH_MEMORY", "SCRATCH_MEMORY_ALLOC"),
+        (false, true) => ("MEMORY_ALLOCATION", "MEMORY_ALLOCATION_FREE"),
+        (false, false) => ("MEMORY_ALLOCATION", "MEMORY_ALLOCATION_ALLOCATE"),
+    }
 }
 
 pub(super) fn address(text: &str) -> Option<i64> {
@@ -117,6 +134,19 @@ impl KernelSymbol {
         let &Kernel { registers, accum_registers, scalar_registers, .. } = kernel;
         let (name, mangled_name) = (kernel.name.clone(), kernel.mangled_name.clone());
         Self { name, mangled_name, registers, accum_registers, scalar_registers }
+    }
+
+    /// For the formats that keep the name which a range has given to a kernel apart from its symbol. Returns that name too.
+    pub(super) fn without_range(kernel: &Kernel) -> (Self, Option<&Text>) {
+        let symbol = Self::of(kernel);
+        match kernel
+            .original_name
+            .clone()
+            .filter(|it| *it != kernel.name && kernel.marker.as_ref() == Some(&kernel.name))
+        {
+            Some(name) => (Self { name, ..symbol }, Some(&kernel.name)),
+            None => (symbol, None),
+        }
     }
 
     pub(super) fn descriptor_name(&self) -> String {

@@ -39,7 +39,12 @@ pub fn decode_into(
 
 /// Runs AMD's decoder, which is looked for in `library_path` first, and returns its warnings. The decoder can crash on
 /// a damaged stream, so call this in a process of its own.
-pub fn decode(streams: &[PathBuf], library_path: &[PathBuf], staging: &Path) -> Result<Vec<String>> {
+pub fn decode(
+    streams: &[PathBuf],
+    library_path: &[PathBuf],
+    counters: &[String],
+    staging: &Path,
+) -> Result<Vec<String>> {
     let decoder = Decoder::load(library_path)?;
     let names: Option<Vec<_>> = streams.iter().map(|path| StreamName::parse(path)).collect();
     let names = names.filter(|names| !names.is_empty()).context("these are no streams")?;
@@ -56,5 +61,5 @@ pub fn decode(streams: &[PathBuf], library_path: &[PathBuf], staging: &Path) -> 
         writer.engine = name.engine;
         decoder.decode(&std::fs::read(path)?, &mut writer).with_context(|| name.to_string())?;
     }
-    writer.finish(&staging.join(STAGED_STATISTICS))
+    writer.finish(counters, &staging.join(STAGED_STATISTICS))
 }

@@ -12,6 +12,7 @@ use super::write::FolderWriter;
 
 const GFX_RECORD: u32 = 0;
 const OCCUPANCY_RECORD: u32 = 1;
+const COUNTER_RECORD: u32 = 2;
 const WAVE_RECORD: u32 = 3;
 const INFO_RECORD: u32 = 4;
 const BUFFER_TOO_SMALL: u32 = 2;
@@ -50,6 +51,7 @@ unsafe extern "C" fn on_records(kind: u32, first: *const c_void, count: usize, s
         match kind {
             GFX_RECORD => writer.gfx = first as usize,
             OCCUPANCY_RECORD => array(first.cast(), count).iter().for_each(|event| writer.occupancy(event)),
+            COUNTER_RECORD => writer.counts(array(first.cast(), count)),
             WAVE_RECORD if state.outcome.is_ok() => {
                 state.outcome = array(first.cast(), count).iter().try_for_each(|wave| writer.wave(wave))
             }

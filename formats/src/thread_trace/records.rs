@@ -35,6 +35,15 @@ impl Occupancy {
     }
 }
 
+/// A reading of four counters on one compute unit. The second bank has the fifth to the eighth.
+#[repr(C)]
+pub(super) struct Counts {
+    pub(super) time: i64,
+    pub(super) values: [u16; 4],
+    pub(super) compute_unit: u8,
+    pub(super) bank: u8,
+}
+
 /// One execution of an instruction.
 #[repr(C)]
 pub(super) struct Execution {

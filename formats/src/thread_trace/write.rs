@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::listing::{Line, Listing};
-use super::records::{Occupancy, Pc, Wave, WaveLocation};
+use super::records::{Counts, Occupancy, Pc, Wave, WaveLocation};
 use super::totals::{Totals, WaveClock};
 use super::waits::Waits;
 use crate::common::spreadsheet::escape_formula;
@@ -56,14 +56,27 @@ pub(super) struct FolderWriter {
     /// For each state, how the count of waves in it changes at each time.
     states: BTreeMap<i32, BTreeMap<i64, i64>>,
     occupancy: BTreeMap<u64, Vec<[u64; 6]>>,
+    /// By shader engine: the time, the four values, the compute unit and the bank.
+    counts: BTreeMap<u64, Vec<[i64; 7]>>,
     kernels: Vec<Pc>,
 }
 
 impl FolderWriter {
     pub(super) fn new(path: PathBuf, listing: Listing) -> Result<Self> {
         std::fs::create_dir(&path)?;
-        let (warnings, waves, states, occupancy) = Default::default();
-        Ok(Self { path, listing, gfx: 0, engine: 0, warnings, waves, states, occupancy, kernels: vec![Pc::default()] })
+        let (warnings, waves, states, occupancy, counts) = Default::default();
+        Ok(Self {
+            path,
+            listing,
+            gfx: 0,
+            engine: 0,
+            warnings,
+            waves,
+            states,
+            occupancy,
+            counts,
+            kernels: vec![Pc::default()],
+        })
     }
 
     fn write(&self, name: &str, content: &impl Serialize) -> Result<()> {
@@ -80,6 +93,13 @@ impl FolderWriter {
         let WaveLocation { compute_unit, simd, slot } = event.location;
         let row = [event.time, compute_unit.into(), simd.into(), slot.into(), event.is_start().into(), kernel as u64];
         self.occupancy.entry(self.engine).or_default().push(row);
+    }
+
+    pub(super) fn counts(&mut self, readings: &[Counts]) {
+        self.counts.entry(self.engine).or_default().extend(readings.iter().map(|reading| {
+            let [a, b, c, d] = reading.values.map(i64::from);
+            [reading.time, a, b, c, d, reading.compute_unit.into(), reading.bank.into()]
+        }));
     }
 
     pub(super) fn wave(&mut self, wave: &Wave) -> Result<()> {
@@ -133,7 +153,7 @@ impl FolderWriter {
     }
 
     /// Returns the decoder's warnings.
-    pub(super) fn finish(mut self, statistics: &Path) -> Result<Vec<String>> {
+    pub(super) fn finish(mut self, counters: &[String], statistics: &Path) -> Result<Vec<String>> {
         self.write_statistics(statistics)?;
         let row = |Line { number, pc, text, source, totals: Totals { hits, latency, stall, idle }, .. }: &Line| {
             json!([text, 0, number, source, pc.object, pc.address, hits, latency, stall, idle])
@@ -143,9 +163,12 @@ impl FolderWriter {
         self.write("code.json", &json!({"code": code, "header": header, "version": VERSION}))?;
 
         let family = if self.gfx > 9 { "navi" } else { "vega" };
-        let names = json!({"counter_names": [], "gfxip": self.gfx, "gfxv": family, "global_begin_time": 0,
+        let names = json!({"counter_names": counters, "gfxip": self.gfx, "gfxv": family, "global_begin_time": 0,
             "version": VERSION, "wave_filenames": self.waves});
         self.write("filenames.json", &names)?;
+        for (engine, readings) in &self.counts {
+            self.write(&format!("se{engine}_perfcounter.json"), &BTreeMap::from([("data", readings)]))?;
+        }
 
         let mut occupancy = serde_json::to_value(&self.occupancy)?;
         for (id, &pc) in self.kernels.iter().enumerate() {

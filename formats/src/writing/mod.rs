@@ -13,6 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use gputap_core::Run;
+pub use gputap_storage::Layout;
 use gputap_tables::Batch;
 
 /// Writes batches of any table into one output, as they come.
@@ -41,8 +42,6 @@ pub struct Output {
     pub run: Run,
     /// The run's settings as JSON, without secrets.
     pub settings: std::sync::Arc<str>,
-    /// Whether a GPU's tracks are its queues, and not its streams.
-    pub group_by_queue: bool,
-    /// Whether statistics are written too.
-    pub stats: bool,
+    /// What the user has chosen.
+    pub layout: Layout,
 }

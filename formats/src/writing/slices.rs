@@ -2,7 +2,8 @@
 
 use gputap_tables::{AnyRow, Text};
 
-use crate::common::api_calls::{ApiFamily, is_launch};
+use crate::common::allocations::allocation_key;
+use crate::common::api_calls::{ApiFamily, is_instant, is_launch};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Track {
@@ -39,8 +40,12 @@ impl Track {
         }
     }
 
+    pub(crate) fn device(self) -> Option<i32> {
+        if let Self::Stream { device, .. } | Self::Queue { device, .. } = self { Some(device) } else { None }
+    }
+
     pub(crate) fn is_on_gpu(self) -> bool {
-        matches!(self, Self::Stream { .. } | Self::Queue { .. })
+        self.device().is_some()
     }
 
     pub(super) fn allows_nesting(self) -> bool {
@@ -117,14 +122,14 @@ impl Slice {
                     ..slice!(row, "memory_copy", track, [correlation_id, step, bytes])
                 }
             }
-            AnyRow::Allocation(row) => slice!(row, "memory_allocation", Track::Memory, [bytes, address]),
+            AnyRow::Allocation(row) => slice!(row, allocation_key(row), Track::Memory, [bytes, address]),
             AnyRow::ApiCall(row) => {
                 let slice = slice!(row, ApiFamily::of(&row.domain).key, thread(row.tid), [correlation_id]);
                 Self { correlation_id: row.correlation_id.filter(|_| is_launch(&row.name)), ..slice }
             }
             AnyRow::Marker(row) => {
                 let track = if row.kind == "span" || row.tid.is_none() { Track::Spans } else { thread(row.tid) };
-                Self { is_mark: row.kind == "mark", ..slice!(row, "marker_api", track, [step]) }
+                Self { is_mark: is_instant(row), ..slice!(row, "marker_api", track, [step]) }
             }
             _ => return None,
         };

@@ -32,7 +32,7 @@ fn real_amd_headers_match_our_layouts_and_constants() {
     let releases: Vec<_> = std::env::split_paths(&std::env::var_os("GPUTAP_ROCM_HEADERS").unwrap()).collect();
     assert!(releases.len() >= 2);
     let mut source = "#define __HIP_PLATFORM_AMD__\n#include <stddef.h>\n".to_owned();
-    for part in ["rocprofiler", "registration", "experimental/thread_trace"] {
+    for part in ["rocprofiler", "registration", "experimental/counters", "experimental/thread_trace"] {
         source += &format!("#include <rocprofiler-sdk/{part}.h>\n");
     }
     for (name, bytes) in crate::rocm::abi::WHOLE {

@@ -8,7 +8,7 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | Entry points for gputap and its Python module | `api`, `attach`, `probe` |
-//! | The vendors' interfaces | `cuda`, `nvtx`, `rocm` |
+//! | The vendors' interfaces | `cuda`, `kokkos`, `nvtx`, `rocm` |
 //! | Events on a thread of the job, whichever vendor reports them | `call_sites`, `collectives`, `pause`, `ranges` |
 //! | Asking the job's frameworks for its steps and its rank | `python` |
 //! | Each thread's state | `thread`, and its parts `open_calls`, `open_ranges` and `own_step` |
@@ -35,6 +35,7 @@ mod guard;
 mod header_tests;
 mod host;
 mod interpose;
+mod kokkos;
 mod library;
 mod name;
 mod nvtx;

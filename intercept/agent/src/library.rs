@@ -1,6 +1,6 @@
 //! Vendors' libraries, loaded at run time and never closed.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -11,14 +11,28 @@ pub(crate) struct Library(usize);
 
 impl Library {
     pub(crate) fn open(path: impl AsRef<Path>, flags: i32) -> Result<Self, String> {
+        Self::open_with(path, libc::RTLD_NOW | flags)
+    }
+
+    /// For all other libraries to see, and with functions that are looked up at their first call.
+    pub(crate) fn open_lazily(path: &Path) -> Result<Self, String> {
+        Self::open_with(path, libc::RTLD_LAZY | libc::RTLD_GLOBAL)
+    }
+
+    fn open_with(path: impl AsRef<Path>, flags: i32) -> Result<Self, String> {
         let path = CString::new(path.as_ref().as_os_str().as_bytes()).map_err(|error| error.to_string())?;
         // SAFETY: these libraries may be loaded at any time. `dlerror` gives null or a string, and clears the error,
         // which the job must not find.
         unsafe {
-            let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW | flags);
+            let library = libc::dlopen(path.as_ptr(), flags);
             let error = libc::dlerror().as_ref().map(|error| CStr::from_ptr(error).to_string_lossy().into_owned());
             if library.is_null() { Err(error.unwrap_or_default()) } else { Ok(Self(library as usize)) }
         }
+    }
+
+    /// The first library that the job has loaded, from any folder, whose file name starts so.
+    pub(crate) fn loaded(start: &str) -> Option<Self> {
+        Self::open(loaded_path(start)?, libc::RTLD_NOLOAD).ok()
     }
 
     pub(crate) fn address_of(self, name: &CStr) -> Option<usize> {
@@ -37,6 +51,18 @@ impl Library {
         // SAFETY: the caller's promise.
         self.address_of(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
     }
+}
+
+/// The path of the library that [`Library::loaded`] gives.
+pub(crate) fn loaded_path(start: &str) -> Option<PathBuf> {
+    let mut found = None;
+    elf::for_each_object(|object| {
+        let path = Path::new(OsStr::from_bytes(object.path.to_bytes()));
+        if found.is_none() && path.file_name().is_some_and(|name| name.as_bytes().starts_with(start.as_bytes())) {
+            found = Some(path.to_owned());
+        }
+    });
+    found
 }
 
 /// Loads the library `name` from the folder of `neighbour`, and frees the pages that its initializers have only

@@ -22,9 +22,16 @@ pub(crate) struct Selector {
     include: Option<Regex>,
     exclude: Option<Regex>,
     iterations: Vec<(u64, u64)>,
+    /// How many dispatches follow each chosen one, and how many of those are still to come.
+    followers: u64,
+    followers_due: u64,
     demangle: Option<Demangle>,
     /// How often each kernel has been launched; `None` for one whose name is not wanted.
     launches: HashMap<u64, Option<u64>, foldhash::fast::FixedState>,
+}
+
+fn is_collective(name: &str) -> bool {
+    COLLECTIVES.iter().any(|word| name.to_ascii_lowercase().contains(word))
 }
 
 impl Selector {
@@ -38,6 +45,8 @@ impl Selector {
             include: pattern(&settings.kernel_include),
             exclude: pattern(&settings.kernel_exclude),
             iterations: if iterations.is_empty() { vec![default_iterations] } else { iterations },
+            followers: settings.att_consecutive.saturating_sub(1),
+            followers_due: 0,
             // SAFETY: this is the function's type in the Itanium C++ ABI.
             demangle: Library::open("libstdc++.so.6", 0).ok().and_then(|it| unsafe { it.function(c"__cxa_demangle") }),
             launches: HashMap::default(),
@@ -59,11 +68,17 @@ impl Selector {
         let name = self.demangled(symbol).unwrap_or_else(|| String::from_utf8_lossy(symbol).into_owned());
         self.include.as_ref().is_none_or(|include| include.is_match(&name))
             && !self.exclude.as_ref().is_some_and(|exclude| exclude.is_match(&name))
-            && !COLLECTIVES.iter().any(|word| name.to_ascii_lowercase().contains(word))
+            && !is_collective(&name)
     }
 
     /// Counts a launch of the kernel with this symbol, and says whether it is wanted.
     pub(crate) fn wants(&mut self, symbol: Name<'_>) -> bool {
+        let (is_chosen, follows) = (self.chooses(symbol), self.followers_due > 0);
+        self.followers_due = if is_chosen { self.followers } else { self.followers_due.saturating_sub(1) };
+        is_chosen || (follows && !is_collective(&String::from_utf8_lossy(symbol.bytes)))
+    }
+
+    fn chooses(&mut self, symbol: Name<'_>) -> bool {
         let mut id = symbol.id;
         if !self.launches.contains_key(&id) {
             let launches = self.wants_name(symbol.bytes).then_some(0);

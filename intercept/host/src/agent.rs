@@ -67,9 +67,9 @@ impl Agent {
 
     /// Lists the counters of each vendor's first GPU. Those that `wanted` names are listed with all their suffixes. A
     /// finding that is not `found` says why a vendor has no list. This starts the drivers in this process.
-    pub fn counters(&self, wanted: &str) -> Result<Vec<Finding>> {
+    pub fn counters(&self, wanted: &str, rocm_root: Option<&Path>) -> Result<Vec<Finding>> {
         let mut findings = self.call("gputap_cuda_counters", wanted)?;
-        if let Ok(sdk) = crate::rocm::sdk() {
+        if let Ok(sdk) = crate::rocm::sdk(rocm_root) {
             findings.extend(self.call("gputap_rocm_counters", &sdk.to_string_lossy())?);
         }
         Ok(findings)

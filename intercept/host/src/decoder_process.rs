@@ -18,6 +18,8 @@ pub struct DecoderProcess {
     pub folder: PathBuf,
     /// The folders in which AMD's decoder is looked for first.
     pub library_path: Vec<PathBuf>,
+    /// The names of the counters in the traces, where they are known.
+    pub counters: Vec<String>,
 }
 
 impl DecoderProcess {
@@ -34,6 +36,7 @@ impl DecoderProcess {
         for folder in &self.library_path {
             command.arg("--library-path").arg(folder);
         }
+        command.args(self.counters.iter().map(|name| format!("--counter={name}")));
         command.arg("--").args(streams).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(Stdio::null());
         // Ctrl-C is meant for the job.
         command.process_group(0);

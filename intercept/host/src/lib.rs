@@ -24,6 +24,13 @@ pub fn own_rank() -> i32 {
     gputap_ring::Hello::of_this_process().rank.unwrap_or(0)
 }
 
+/// The host's logical cores, whichever of them this process may use.
+#[allow(unsafe_code)]
+fn cpu_cores() -> Option<i32> {
+    // SAFETY: it takes and gives plain numbers.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.try_into().ok().filter(|&cores| cores > 0)
+}
+
 /// Has all threads allocate from one heap. By default glibc has a heap for each thread. Tasks move between threads,
 /// so each heap would in time grow to the most that any task needs. This also keeps large blocks out of the heap for
 /// good, which glibc otherwise stops doing once one has been freed. The top of the heap is kept, since the next batch

@@ -69,8 +69,18 @@ settings! {
     markers: bool,
     /// Record every API call, and not only launches.
     api: bool,
-    /// Record HSA's calls too.
-    hsa: bool,
+    /// Record AMD's scratch memory with the allocations.
+    scratch: bool,
+    /// A bit for each further `record::Api` of AMD's whose calls are recorded.
+    more_apis: u32,
+    /// Have Kokkos report its kernels and regions.
+    kokkos: bool,
+    /// The path of a rocprofiler-sdk for a job that has none of its own; it may be empty.
+    sdk: String,
+    /// The user has named that SDK, so it comes before one that the job has but has not loaded.
+    is_sdk_named: bool,
+    /// The path of a file with more of AMD's counters; it may be empty.
+    extra_counters: String,
     /// Start paused.
     starts_paused: bool,
     /// Let the job pause and resume the capture.
@@ -119,4 +129,16 @@ settings! {
     att_simds: u64,
     /// The size of the thread trace's buffer.
     att_bytes: u64,
+    /// A bit for each GPU whose threads are traced; 0 for all.
+    att_gpus: u64,
+    /// How many dispatches in a row are traced, from each chosen one.
+    att_consecutive: u64,
+    /// Run the kernels that are not traced one at a time too.
+    att_serializes_all: bool,
+    /// The counters in a thread trace, each as `NAME:MASK`, separated by spaces.
+    att_counters: String,
+    /// Their period.
+    att_counter_period: u64,
+    /// Read them on the traced compute unit alone.
+    att_counters_target_only: bool,
 }

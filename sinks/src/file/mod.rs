@@ -12,10 +12,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use gputap_config::Options;
+use gputap_config::{Bytes, Options};
 use gputap_core::{Ledger, Receipt, Run, Sink};
 use gputap_formats::Format;
-use gputap_storage::{FILES_MISSING, OutputDescription};
+use gputap_storage::{FILES_MISSING, Layout, OutputDescription};
 use gputap_tables::{Batch, Table};
 use serde::Deserialize;
 
@@ -26,6 +26,8 @@ pub use recovery::recover_files;
 
 /// The outputs of this many processes that have ended stay open, for late rows about them.
 const ENDED_BUT_OPEN: usize = 64;
+/// `minimum_size` is of the records, whatever the format, and rocprofv3's are about this large.
+const RECORD_BYTES: u64 = 128;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,6 +37,9 @@ struct Config {
     #[serde(default)]
     group_by_queue: bool,
     stats: Option<bool>,
+    #[serde(default)]
+    agents_by_type: bool,
+    minimum_size: Option<Bytes>,
 }
 
 /// Makes a `file` sink. It will not overwrite the `inputs`. `settings` is the JSON that the `config` format writes.
@@ -103,8 +108,12 @@ impl FileSink {
             file_name: place.path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             program: self.run.tag().to_owned(),
             settings: self.settings.to_string(),
-            group_by_queue: self.config.group_by_queue,
-            stats: self.config.stats.unwrap_or(self.run.lag().is_none()),
+            layout: Layout {
+                group_by_queue: self.config.group_by_queue,
+                stats: self.config.stats.unwrap_or(self.run.lag().is_none()),
+                agents_by_type: self.config.agents_by_type,
+                has_rocpd_files: self.inputs.iter().any(|input| input.extension() == Some("db".as_ref())),
+            },
         };
         Ok(vacant.insert(OpenOutput::new(self.format, description, &self.run, place, (file, path))?))
     }
@@ -133,8 +142,14 @@ impl FileSink {
     fn finish(&mut self, key: Key) -> Result<()> {
         let Some(mut output) = self.open.remove(&key) else { return Ok(()) };
         let (rows, has_journal) = (std::mem::take(&mut output.rows), output.has_journal());
+        let records: u64 = rows.iter().filter(|(table, _)| table.is_detail()).map(|(_, count)| count).sum();
+        let is_too_small = self.config.minimum_size.is_some_and(|least| records * RECORD_BYTES < least.0);
         match output.finish() {
             (_, Ok(false)) => {}
+            (place, Ok(true)) if is_too_small => {
+                tracing::info!("{} is not kept, since it has only {records} records", place.path.display());
+                place.discard(self.format)?;
+            }
             (place, Ok(true)) if place.is_staged() => self.staged.push(place),
             (place, Ok(true)) => self.written.push((place.path, rows)),
             (place, Err(error)) => {

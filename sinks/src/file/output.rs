@@ -14,7 +14,7 @@ use gputap_formats::{Format, Output, Writer};
 use gputap_storage::{OutputDescription, OutputJournal};
 use gputap_tables::{Batch, Table, printable};
 
-use super::place::Place;
+use super::place::{Place, remove_files};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(60);
@@ -27,9 +27,8 @@ pub(super) fn open_writer(
     run: &Run,
     (file, path): (File, PathBuf),
 ) -> Result<Box<dyn Writer>> {
-    let OutputDescription { group_by_queue, stats, .. } = *description;
     let settings = description.settings.as_str().into();
-    (format.open)(Output { file, path, run: run.clone(), settings, group_by_queue, stats })
+    (format.open)(Output { file, path, run: run.clone(), settings, layout: description.layout })
 }
 
 /// Of an output that is written once: a conversion's, or a pipe.
@@ -224,9 +223,7 @@ impl Journaled {
 
 /// Removes what an earlier writer has left, and makes an empty main file.
 fn replace_files(format: &Format, main: &Path) -> std::io::Result<File> {
-    for path in format.all_files(main).into_iter().filter(|path| path.exists()) {
-        if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) }?;
-    }
+    remove_files(format, main)?;
     std::fs::create_dir_all(main.with_file_name(""))?;
     File::create_new(main)
 }

@@ -23,6 +23,11 @@ fn is_ours_to_replace(path: &Path) -> bool {
     !path.is_dir() || path.read_dir().is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_of_a_location)))
 }
 
+pub(super) fn remove_files(format: &Format, main: &Path) -> std::io::Result<()> {
+    let mut paths = format.all_files(main).into_iter().filter(|path| path.exists());
+    paths.try_for_each(|path| if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) })
+}
+
 impl Place {
     /// Makes the main file, under the first of `paths` that will do. Returns it, and where it is for now.
     pub(super) fn take(
@@ -81,6 +86,11 @@ impl Place {
 
     pub(super) fn is_staged(&self) -> bool {
         self.staging.is_some()
+    }
+
+    /// Removes an output that has been completed. A conversion's has replaced nothing yet.
+    pub(super) fn discard(self, format: &Format) -> std::io::Result<()> {
+        if self.is_staged() || !self.path.is_file() { Ok(()) } else { remove_files(format, &self.path) }
     }
 
     /// Puts a conversion's files in place. Those of an earlier output that this one lacks go, or the two would mix.

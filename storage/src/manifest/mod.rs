@@ -4,6 +4,8 @@
 //! STORE/_manifests/job=ID/RUN.SINK-000000.json   stored when the run begins
 //! STORE/_manifests/job=ID/RUN.SINK-000001.json   one more after files have been stored or removed
 //! STORE/_manifests/job=ID/RUN.SINK-end.json      stored when the run ends, or by whoever recovers it
+//! STORE/_manifests/job=ID/merged-RANDOM.jsonl    entries that `compact` has put together, one on each line
+//! STORE/_manifests/job=ID/compacted              says that `compact` may have moved the job's rows and entries
 //! STATE/job=ID/RUN.SINK/manifest                 the next entry so far, rewritten every second
 //! ```
 //!
@@ -11,6 +13,7 @@
 //! has listed, so its size does not grow with the run. Its counts are of the whole run so far, so the last entry alone
 //! says how many rows there must be. A stored entry never changes, and no two runs write the same name.
 
+mod bundle;
 mod read;
 mod write;
 
@@ -20,8 +23,9 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+pub(crate) use bundle::bundle_entries;
 pub(crate) use read::{LocalEntry, Manifests, RunManifest};
-pub(crate) use write::{Manifest, store_last_entry};
+pub(crate) use write::{Facts, Manifest, store_last_entry};
 
 /// Readers of Hive partitions pass over a name that starts with an underscore.
 pub const MANIFESTS: &str = "_manifests";
@@ -40,6 +44,8 @@ pub(crate) struct Entry {
     pub(crate) end: Option<End>,
     /// Whether the run keeps its state in the store's own folder, where every reader can see that it lives.
     pub(crate) has_state_in_store: bool,
+    /// Whether the run deletes its host's old detail, which it can only do while that is in files of its own.
+    pub(crate) has_retention: bool,
     pub(crate) command: Option<Command>,
     pub(crate) tables: BTreeMap<String, TableCounts>,
     pub(crate) losses: Vec<LossCount>,

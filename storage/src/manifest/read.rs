@@ -1,20 +1,25 @@
 //! Puts the entries of a job's manifests together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt};
 use gputap_tables::unix_now_ns;
+use object_store::ObjectStore;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::write::HEARTBEAT;
 use super::{End, Entry, MANIFESTS};
+use crate::merged;
 use crate::state::{RunFolder, partition};
-use crate::store::CONCURRENT_REQUESTS;
+use crate::store::{CONCURRENT_REQUESTS, fetch};
 
 /// An entry with the most processes that a conversion can have is smaller.
 const MAX_ENTRY_BYTES: u64 = 64 << 20;
+
+pub(super) fn folder_of(root: &Path, job: &str) -> Result<Path> {
+    Ok(Path::parse(format!("{root}/{MANIFESTS}/{}", partition(job)))?)
+}
 
 /// The entry in a run's state folder.
 #[derive(Clone, Debug)]
@@ -36,6 +41,10 @@ impl LocalEntry {
     /// Those of all runs that keep their state in this folder.
     pub(crate) fn all(state: &std::path::Path) -> Vec<Self> {
         RunFolder::all(state).iter().filter_map(|path| Self::read(&RunFolder::visit(path).ok()?)).collect()
+    }
+
+    pub(crate) fn host(&self) -> &str {
+        &self.entry.host
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -85,26 +94,44 @@ pub(crate) struct Manifests {
 impl Manifests {
     /// `local` must have been read before this call, since an entry moves from there into the store.
     pub(crate) async fn read(store: &dyn ObjectStore, root: &Path, job: &str, local: &[LocalEntry]) -> Result<Self> {
-        let prefix = Path::parse(format!("{root}/{MANIFESTS}/{}", partition(job)))?;
-        let is_entry = |name: &str| name.ends_with(".json") && !name.starts_with('.');
-        let files = store.list(Some(&prefix)).try_filter(|file| {
-            std::future::ready(file.size <= MAX_ENTRY_BYTES && file.location.filename().is_some_and(is_entry))
-        });
-        let read = files.map_ok(|file| async move {
-            let bytes = store.get(&file.location).await?.bytes().await?;
-            Ok((file.location, Entry::decode(&bytes)))
-        });
-        let (mut all, mut entries) = (Self::default(), read.try_buffer_unordered(CONCURRENT_REQUESTS).boxed());
-        while let Some((path, entry)) = entries.try_next().await? {
-            match entry {
-                Ok(entry) => _ = all.add(entry),
-                Err(_) => all.damaged.push(path.to_string()),
-            }
+        let (mut all, mut seen) = (Self::default(), HashSet::new());
+        all.add_stored(store, root, job, &mut seen).await?;
+        // Entries may have moved into a bundle that the listing was too early for.
+        if merged::is_compacted(store, root, job).await? {
+            all.add_stored(store, root, job, &mut seen).await?;
         }
         for local in local.iter().filter(|local| local.job == job) {
             all.add(local.entry.clone()).is_alive = Some(local.is_alive);
         }
         Ok(all)
+    }
+
+    /// Adds the stored files that are not among those `seen`.
+    async fn add_stored(
+        &mut self,
+        store: &dyn ObjectStore,
+        root: &Path,
+        job: &str,
+        seen: &mut HashSet<Path>,
+    ) -> Result<()> {
+        let is_entry = |name: &str| (name.ends_with(".json") || name.ends_with(".jsonl")) && !name.starts_with('.');
+        let files = store.list(Some(&folder_of(root, job)?)).try_filter(|file| {
+            let is_wanted = file.size <= MAX_ENTRY_BYTES && file.location.filename().is_some_and(is_entry);
+            std::future::ready(is_wanted && seen.insert(file.location.clone()))
+        });
+        let read = files
+            .err_into()
+            .map_ok(|file| async move { anyhow::Ok((fetch(store, &file.location).await?, file.location)) });
+        let mut files = read.try_buffer_unordered(CONCURRENT_REQUESTS).boxed();
+        while let Some((bytes, path)) = files.try_next().await? {
+            let Some(bytes) = bytes else { continue };
+            let is_bundle = path.extension() == Some("jsonl");
+            let entries = bytes.trim_ascii_end().split(|&byte| is_bundle && byte == b'\n').map(Entry::decode);
+            if entries.map(|entry| entry.map(|entry| _ = self.add(entry))).fold(Ok(()), Result::and).is_err() {
+                self.damaged.push(path.to_string());
+            }
+        }
+        Ok(())
     }
 
     fn add(&mut self, mut entry: Entry) -> &mut RunManifest {

@@ -12,7 +12,6 @@ use anyhow::Result;
 use backon::Retryable;
 use gputap_core::{Balance, Ledger, Run};
 use gputap_tables::{Table, unix_now_ns};
-use object_store::ObjectStoreExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -33,11 +32,20 @@ struct ClosedFile {
     is_stored: bool,
 }
 
+/// What a manifest says of its run from the start. [`Entry`] describes each.
+pub(crate) struct Facts {
+    pub(crate) has_state_in_store: bool,
+    pub(crate) has_retention: bool,
+    pub(crate) conversion: Option<Conversion>,
+}
+
 struct State {
     /// What the next entry has so far, without its files and the ledger's counts.
     next: Entry,
     /// The files that no stored entry lists.
     files: BTreeMap<FileName, ClosedFile>,
+    /// The paths and the sizes of the files of detail that retention has not heard of yet.
+    stored_detail: Vec<(String, u64)>,
     local: File,
     local_bytes: usize,
 }
@@ -59,8 +67,7 @@ impl Manifest {
         folder: Arc<RunFolder>,
         store: Arc<Store>,
         run: &Run,
-        has_state_in_store: bool,
-        conversion: Option<Conversion>,
+        Facts { has_state_in_store, has_retention, conversion }: Facts,
     ) -> Result<Self> {
         let next = Entry {
             version: VERSION,
@@ -68,6 +75,7 @@ impl Manifest {
             sink: folder.sink.clone(),
             host: run.host().into(),
             has_state_in_store,
+            has_retention,
             conversion,
             ..Entry::default()
         };
@@ -77,7 +85,13 @@ impl Manifest {
             store,
             program: run.tag().into(),
             ledger: OnceLock::new(),
-            state: Mutex::new(State { next, files: BTreeMap::new(), local, local_bytes: RESERVED_BYTES }),
+            state: Mutex::new(State {
+                next,
+                files: BTreeMap::new(),
+                stored_detail: Vec::new(),
+                local,
+                local_bytes: RESERVED_BYTES,
+            }),
             sending: tokio::sync::Mutex::default(),
             has_news: Notify::new(),
         };
@@ -104,11 +118,18 @@ impl Manifest {
         self.state.lock().files.insert(name, ClosedFile { rows, is_stored: false });
     }
 
-    pub(crate) fn file_stored(&self, name: &FileName) {
-        if let Some(file) = self.state.lock().files.get_mut(name) {
+    pub(crate) fn file_stored(&self, name: &FileName, bytes: u64) {
+        let State { files, next, stored_detail, .. } = &mut *self.state.lock();
+        if let Some(file) = files.get_mut(name) {
             file.is_stored = true;
+            stored_detail
+                .extend((next.has_retention && name.table.is_detail()).then(|| (self.folder.destination(name), bytes)));
             self.has_news.notify_one();
         }
+    }
+
+    pub(crate) fn take_stored_detail(&self) -> Vec<(String, u64)> {
+        std::mem::take(&mut self.state.lock().stored_detail)
     }
 
     /// Call it before the files are deleted. It cannot fail, since deleting them may be what makes room for the entry.
@@ -174,7 +195,7 @@ impl Manifest {
         if entry.end.is_some() || self.ledger.get().is_none() {
             return Ok(());
         }
-        self.store.objects.put(&self.store.path(&entry.path(&self.folder.partition))?, entry.encode()?.into()).await?;
+        self.store.put(&entry.path(&self.folder.partition), entry.encode()?).await?;
         let State { next, files, .. } = &mut *self.state.lock();
         files.retain(|name, _| !entry.files.contains_key(&self.folder.destination(name)));
         next.removed.retain(|path| !entry.removed.contains(path));

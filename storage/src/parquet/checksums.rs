@@ -9,6 +9,7 @@
 //!
 //! Numbers are little-endian. Parquet's own page checksums would leave out the footer, whose statistics answer queries.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
@@ -19,7 +20,7 @@ use bytes::Bytes;
 use parquet::file::metadata::ParquetMetaDataReader;
 
 use super::catch_damage;
-use super::metadata::{CHECKSUMS_KEY, HOST_KEY, JOB_KEY, TABLE_KEY};
+use super::metadata::{CHECKSUMS_KEY, HOST_KEY, JOB_KEY, MERGED_KEY, TABLE_KEY};
 
 const BLOCK_BYTES: u64 = 64 << 10;
 const MAGIC: &[u8; 8] = b"gputapc1";
@@ -140,6 +141,8 @@ pub(crate) struct Footer {
     pub(crate) table: Option<String>,
     pub(crate) job: Option<String>,
     pub(crate) host: Option<String>,
+    /// The name and the rows of each file that it stands for, if it is a merged one.
+    pub(crate) merged: BTreeMap<String, u64>,
     /// The same for two copies of a file.
     pub(crate) fingerprint: (u64, u32),
     /// Files of gputap 0.1.0 have none.
@@ -210,6 +213,7 @@ impl Footer {
         }
         Ok(Some(Self {
             rows: metadata.file_metadata().num_rows().max(0) as u64,
+            merged: value(MERGED_KEY).and_then(|names| serde_json::from_str(&names).ok()).unwrap_or_default(),
             table: value(TABLE_KEY),
             job: value(JOB_KEY),
             host: value(HOST_KEY),

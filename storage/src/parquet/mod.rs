@@ -14,6 +14,6 @@ mod write;
 
 pub(crate) use checksums::Footer;
 pub use checksums::verify;
-pub(crate) use read::{Selection, processes_in, read_selected};
+pub(crate) use read::{Selection, has_known_columns, processes_in, read_selected};
 pub use read::{bounds, catch_damage, read, read_steps};
 pub(crate) use write::FileWriter;

@@ -55,6 +55,11 @@ pub fn read_steps<F: ChunkReader + 'static>(
     batches(file, &footer, &Selection { table, job: &job, columns: None, having })
 }
 
+/// Whether reading a file gives all its columns. A later gputap may have written more.
+pub(crate) fn has_known_columns(file: &impl ChunkReader, table: Table) -> Result<bool> {
+    Ok(footer(file)?.schema().fields().iter().all(|field| table.schema().index_of(field.name()).is_ok()))
+}
+
 /// Part of a file whose table and job are known from its place in a store.
 pub(crate) fn read_selected<F: ChunkReader + 'static>(
     file: F,

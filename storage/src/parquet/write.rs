@@ -1,5 +1,6 @@
 //! Writes one table's batches as a Parquet file, and gives the same pages to its journal.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use parquet::schema::types::SchemaDescriptor;
 
 use super::checksums::ChecksumWriter;
 use super::column::{ColumnChunk, Scratch};
-use super::metadata::{CHECKSUMS_KEY, HOST_KEY, JOB_KEY, PARTITION_COLUMN, TABLE_KEY, VERSION_KEY};
+use super::metadata::{CHECKSUMS_KEY, HOST_KEY, JOB_KEY, MERGED_KEY, PARTITION_COLUMN, TABLE_KEY, VERSION_KEY};
 
 /// A row group is held in memory, compressed, until it has this many rows or bytes.
 const ROW_GROUP_ROWS: usize = 1 << 17;
@@ -183,6 +184,12 @@ impl<W: Write + Send> FileWriter<W> {
 
     pub(crate) fn row_groups(&self) -> usize {
         self.file.flushed_row_groups().len()
+    }
+
+    /// Makes it a merged file, which stands for the files of these names and rows.
+    pub(crate) fn set_merged(&mut self, files: &BTreeMap<String, u64>) -> Result<()> {
+        self.file.append_key_value_metadata(KeyValue::new(MERGED_KEY.into(), serde_json::to_string(files)?));
+        Ok(())
     }
 
     pub(crate) fn finish(mut self) -> Result<W> {

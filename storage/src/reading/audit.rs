@@ -51,11 +51,11 @@ impl Audit {
         counts.in_manifest = counts.in_manifest.saturating_add(count);
     }
 
-    /// Adds a row from a file of the `losses` table.
-    pub(super) fn add_stored_loss(&mut self, file: &FoundFile, loss: Loss) {
+    /// Adds a row that this run has stored in the `losses` table.
+    pub(super) fn add_stored_loss(&mut self, run: &str, loss: Loss) {
         // Files of gputap 0.1.0 have no `missing_here`.
         if loss.missing_here.unwrap_or_else(|| loss.sink.is_none_or(|sink| sink.starts_with("parquet"))) {
-            let (run, table) = (file.run_and_number().map_or("", |it| it.0), loss.table_name.map(|it| it.to_string()));
+            let table = loss.table_name.map(|it| it.to_string());
             let counts = self.counts.entry((run.into(), loss.place.to_string(), loss.reason.to_string(), table));
             let total = &mut counts.or_default().in_losses_table;
             *total = total.saturating_add(loss.count.max(0) as u64);
@@ -80,9 +80,12 @@ impl Audit {
                 match file.condition {
                     Condition::Damaged => _ = self.damaged_files.insert(file.path().into()),
                     Condition::Stray => _ = self.stray_files.insert(file.path().into()),
-                    Condition::Good | Condition::Gone => {}
+                    Condition::Good | Condition::Gone | Condition::Merged(_) => {}
                 }
-                by_run.entry(file.run_and_number().map_or("", |it| it.0)).or_default().push(file);
+                // Its rows are counted as those of the files that it stands for.
+                if !file.is_a_merged_file() {
+                    by_run.entry(file.run_and_number().map_or("", |it| it.0)).or_default().push(file);
+                }
             }
             for (run, manifest) in &manifests.runs {
                 self.add_table(run, manifest, table, &by_run.remove(run.as_str()).unwrap_or_default(), removed);
@@ -136,7 +139,9 @@ impl Audit {
             match found.remove(path.as_str()).map(|file| (file.condition, file.rows().unwrap_or(0))) {
                 // What was read of a living run may be a journal from before its file was closed.
                 Some((Condition::Good, _)) if manifest.is_alive == Some(true) => {}
-                Some((Condition::Good, held)) => self.add(run, "file", TORN_JOURNAL, name, rows.saturating_sub(held)),
+                Some((Condition::Good | Condition::Merged(_), held)) => {
+                    self.add(run, "file", TORN_JOURNAL, name, rows.saturating_sub(held))
+                }
                 Some((Condition::Damaged | Condition::Stray, _)) => self.add(run, IN_STORE, FILES_DAMAGED, name, rows),
                 Some((Condition::Gone, _)) | None if removed.contains(path) => {}
                 Some((Condition::Gone, _)) | None => {
@@ -150,7 +155,9 @@ impl Audit {
         for file in found.into_values() {
             let is_counted = file.run_and_number().is_some_and(|(_, number)| number <= last_file);
             match file.condition {
-                Condition::Good if is_counted => unexplained = unexplained.saturating_sub(file.rows().unwrap_or(0)),
+                Condition::Good | Condition::Merged(_) if is_counted => {
+                    unexplained = unexplained.saturating_sub(file.rows().unwrap_or(0))
+                }
                 Condition::Damaged if !is_counted => {
                     self.add(run, IN_STORE, FILES_DAMAGED, name, file.rows().unwrap_or(0))
                 }

@@ -15,6 +15,8 @@ use gputap_core::rollup::{ProcessRollup, Settle};
 use gputap_tables::{Batch, BatchBuilder, Fields, Origin, Step, Table};
 use object_store::{GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
 
+use super::verified::Verifier;
+use crate::merged::MERGED;
 use crate::parquet::{Selection, catch_damage, read_selected};
 use crate::segment::PendingFile;
 use crate::state::{job_of, partition};
@@ -109,8 +111,17 @@ async fn missing_rollups(store: &dyn ObjectStore, files: &RunFiles<ObjectMeta>) 
 }
 
 /// Writes the missing rollups of one job or of all into `into`, laid out as in a store.
-pub(crate) async fn backfill(store: &dyn ObjectStore, job: Option<&str>, into: &Path) -> Result<()> {
-    for ((job, run), files) in list_runs(store, job).await? {
+pub(super) async fn backfill(
+    store: &dyn ObjectStore,
+    job: Option<&str>,
+    verifier: &Verifier,
+    into: &Path,
+) -> Result<()> {
+    let mut runs = list_runs(store, job).await?;
+    // Only runs that have a manifest are merged, and those were stored with their rollups.
+    let merged_runs = verifier.merged_runs().await;
+    runs.retain(|(_, run), _| run != MERGED && !merged_runs.contains(run));
+    for ((job, run), files) in runs {
         let tables = missing_rollups(store, &files).await?;
         if tables.is_empty() {
             continue;

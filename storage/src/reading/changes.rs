@@ -14,7 +14,7 @@ use crate::state::{JOURNAL, RunFolder};
 
 /// A number that changes when a run stores a file, writes to a journal on this host, or ends.
 pub async fn fingerprint(config: &StoreConfig) -> Result<u64> {
-    let (store, hasher, mut sum) = (connect(config)?, foldhash::fast::FixedState::default(), 0u64);
+    let (store, hasher, mut sum) = (connect(config).await?, foldhash::fast::FixedState::default(), 0u64);
     // Files that were copied in may come without their manifests.
     for folder in [MANIFESTS, Table::Steps.name()] {
         let mut files = store.list(Some(&folder.into()));

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use gputap_tables::Table;
 use object_store::ObjectMeta;
+use object_store::path::Path;
 
 use crate::manifest::Manifests;
+use crate::merged;
 use crate::parquet::Footer;
 use crate::state::run_and_number;
 
@@ -18,6 +20,8 @@ pub(super) enum Condition {
     Stray,
     /// It was deleted after it was listed.
     Gone,
+    /// A merged file has its rows, which are so many.
+    Merged(u64),
 }
 
 #[derive(Clone, Debug)]
@@ -38,7 +42,35 @@ impl FoundFile {
     }
 
     pub(super) fn rows(&self) -> Option<u64> {
-        self.footer.as_ref().map(|footer| footer.rows)
+        if let Condition::Merged(rows) = self.condition {
+            Some(rows)
+        } else {
+            self.footer.as_ref().map(|footer| footer.rows)
+        }
+    }
+
+    pub(super) fn is_a_merged_file(&self) -> bool {
+        merged::number_of(&self.meta).is_some()
+    }
+
+    /// The run that stored each of its rows, in their order.
+    pub(super) fn runs_of_rows(&self) -> impl Iterator<Item = &str> {
+        let merged = self.footer.iter().flat_map(|footer| &footer.merged);
+        let runs = merged.flat_map(|(name, &rows)| (0..rows).map(|_| run_and_number(name)));
+        runs.chain(std::iter::repeat(self.run_and_number())).map(|name| name.map_or("", |(run, _)| run))
+    }
+
+    /// The files that it stands for, if it is a merged file that can be read.
+    fn sources(&self) -> impl Iterator<Item = Self> {
+        let names = self.footer.iter().filter(|_| self.condition == Condition::Good && self.is_a_merged_file());
+        names.flat_map(|footer| &footer.merged).filter_map(|(name, &rows)| {
+            let location = Path::parse(merged::beside(&self.meta.location, name)).ok()?;
+            Some(Self {
+                meta: ObjectMeta { location, ..self.meta.clone() },
+                footer: None,
+                condition: Condition::Merged(rows),
+            })
+        })
     }
 }
 
@@ -72,6 +104,14 @@ impl Inventory {
 
     /// Adds a table's files, and marks those that are stray.
     pub(super) fn add(&mut self, table: Table, mut files: Vec<FoundFile>) {
+        let is_own = |file: &&FoundFile| {
+            file.footer
+                .as_ref()
+                .is_some_and(|it| it.job.as_ref() == Some(&self.job) && it.table.as_deref() == Some(table.name()))
+        };
+        let sources: Vec<_> = files.iter().filter(is_own).flat_map(FoundFile::sources).collect();
+        let covered: HashSet<_> = sources.iter().map(FoundFile::path).collect();
+        files.retain(|file| !covered.contains(file.path()));
         // Of two copies, the one that stays comes first.
         files.sort_by_cached_key(|file| {
             (!self.is_listed(file), file.run_and_number().is_none(), file.path().to_owned())
@@ -92,6 +132,7 @@ impl Inventory {
                 file.condition = Condition::Stray;
             }
         }
+        files.extend(sources);
         self.tables.insert(table, files);
     }
 }

@@ -16,7 +16,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
-use gputap_tables::{Completeness, Table, human_time};
+use gputap_tables::{Completeness, Loss, Table, human_time};
 use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -98,10 +98,10 @@ fn copy_unsent(folder: &RunFolder, tables: &[Table], into: &Path) -> Result<Opti
     Ok(newest)
 }
 
-fn connect(config: &StoreConfig) -> Result<Arc<dyn ObjectStore>> {
+async fn connect(config: &StoreConfig) -> Result<Arc<dyn ObjectStore>> {
     Ok(match &config.location {
         Location::Folder(folder) => Arc::new(LocalFileSystem::new_with_prefix(folder)?),
-        Location::Bucket(bucket) => Arc::new(PrefixStore::new(bucket.connect()?, bucket.root.clone())),
+        Location::Bucket(bucket) => Arc::new(PrefixStore::new(bucket.connect().await?, bucket.root.clone())),
     })
 }
 
@@ -111,7 +111,7 @@ impl Stored {
         let unsent = tempfile::tempdir()?;
         let wants_rollups = ROLLUPS.iter().any(|table| wanted.contains(table));
         let tables = if wants_rollups { Table::ALL } else { wanted };
-        let (objects, mut running) = (connect(config)?, BTreeSet::new());
+        let (objects, mut running) = (connect(config).await?, BTreeSet::new());
         let (mut unfinished, mut entries, state) =
             (BTreeMap::<_, Vec<_>>::new(), Vec::new(), config.state_folder().ok());
         for folder in
@@ -160,7 +160,7 @@ impl Stored {
         let verified = Arc::new(Verified { verifier: self.verifier.clone(), job: job.map(str::to_owned) });
         let rollups = self.rollups.insert(tempfile::tempdir()?);
         if self.wants_rollups {
-            backfill(&*verified, job, rollups.path()).await?;
+            backfill(&*verified, job, &self.verifier, rollups.path()).await?;
         }
         Ok(Arc::new(Overlay::new(verified, LocalFileSystem::new_with_prefix(rollups)?).await?))
     }
@@ -180,21 +180,33 @@ impl Stored {
         Ok(paths)
     }
 
+    /// The rows of a job's `losses`, each with the run that stored it.
+    async fn stored_losses(&self, job: &str) -> Result<Vec<(String, Loss)>> {
+        let (verified, mut losses) = (Verified { verifier: self.verifier.clone(), job: None }, Vec::new());
+        for file in self.verifier.good_files(job, Table::Losses).await? {
+            let bytes = verified.get(&file.meta.location).await?.bytes().await?;
+            let all = Selection { table: Table::Losses, job, columns: None, having: None };
+            let batches = catch_damage(|| read_selected(bytes, &all)?.collect::<Result<Vec<_>>>());
+            let batches = batches.with_context(|| format!("{} is damaged", file.path()))?;
+            let rows = batches.iter().flat_map(|batch| batch.rows().map(|(_, loss)| loss));
+            losses.extend(file.runs_of_rows().map(str::to_owned).zip(rows));
+        }
+        Ok(losses)
+    }
+
     /// Whether the tables that have been read or inspected so far are complete. `None` if there are none.
     pub async fn completeness(&self) -> Result<Option<Completeness>> {
         let jobs: Vec<_> = self.verifier.jobs.lock().await.keys().cloned().collect();
         let mut audit = Audit::default();
         audit.stray_files.extend(self.verifier.misplaced.lock().iter().cloned());
         for job in &jobs {
-            let verified = Verified { verifier: self.verifier.clone(), job: None };
-            for file in self.verifier.good_files(job, Table::Losses).await? {
-                let bytes = verified.get(&file.meta.location).await?.bytes().await?;
-                let all = Selection { table: Table::Losses, job, columns: None, having: None };
-                let batches = catch_damage(|| read_selected(bytes, &all)?.collect::<Result<Vec<_>>>());
-                for batch in batches.with_context(|| format!("{} is damaged", file.path()))? {
-                    batch.rows().for_each(|(_, loss)| audit.add_stored_loss(&file, loss));
+            let losses = loop {
+                match self.stored_losses(job).await {
+                    Err(_) if self.set_aside_bad_files(false).await? => {}
+                    losses => break losses?,
                 }
-            }
+            };
+            losses.into_iter().for_each(|(run, loss)| audit.add_stored_loss(&run, loss));
             let inventory = &self.verifier.jobs.lock().await[job];
             let mut trial = Audit::default();
             trial.add_job(inventory, &inventory.manifests.removed);

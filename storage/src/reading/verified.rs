@@ -2,7 +2,7 @@
 //!
 //! A table of a job is inspected when it is first listed, so a query opens no file of a job that it does not read.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -24,6 +24,7 @@ use parking_lot::Mutex;
 use super::inventory::{Condition, FoundFile, Inventory};
 use super::overlay::refused;
 use crate::manifest::{LocalEntry, MANIFESTS, Manifests};
+use crate::merged;
 use crate::parquet::{Footer, Selection, catch_damage, read_selected};
 use crate::state::{job_of, partition};
 use crate::store::CONCURRENT_REQUESTS;
@@ -102,7 +103,39 @@ impl Verifier {
         Ok(file)
     }
 
-    /// The files of one table of one job that are fit to be read. They are the same at every call.
+    /// Lists a table's files and inspects them, but for those that are `known`.
+    async fn find_files(&self, job: &str, table: Table, known: Vec<FoundFile>) -> Result<Vec<FoundFile>> {
+        let folder = Path::parse(format!("{}/{}", table.name(), partition(job)))?;
+        let mut files: HashMap<_, _> = known.into_iter().map(|file| (file.meta.location.clone(), file)).collect();
+        for is_second in [false, true] {
+            // Files may have been merged and deleted while they were listed or inspected.
+            if is_second && !merged::is_compacted(&*self.store, &Path::default(), job).await? {
+                break;
+            }
+            let is_new = |file: &ObjectMeta| {
+                is_parquet(file)
+                    && !files.contains_key(&file.location)
+                    && (!is_second || merged::number_of(file).is_some())
+            };
+            let listed = self.store.list(Some(&folder)).try_filter(|file| std::future::ready(is_new(file))).err_into();
+            let found = listed.map_ok(|file| self.inspect(file)).try_buffer_unordered(CONCURRENT_REQUESTS).boxed();
+            let found: Vec<_> = found.try_collect().await?;
+            files.extend(found.into_iter().map(|file| (file.meta.location.clone(), file)));
+        }
+        Ok(files.into_values().collect())
+    }
+
+    /// The runs that have rows in the merged files of the tables that have been listed.
+    pub(super) async fn merged_runs(&self) -> HashSet<String> {
+        let jobs = self.jobs.lock().await;
+        let files = jobs.values().flat_map(|inventory| inventory.tables.values().flatten());
+        let merged = files.filter(|file| matches!(file.condition, Condition::Merged(_)));
+        let runs: HashSet<_> = merged.filter_map(|file| Some(file.run_and_number()?.0)).collect();
+        runs.into_iter().map(str::to_owned).collect()
+    }
+
+    /// The files of one table of one job that are fit to be read. They are the same at every call, until some are
+    /// set aside.
     pub(super) async fn good_files(&self, job: &str, table: Table) -> Result<Vec<FoundFile>> {
         let mut jobs = self.jobs.lock().await;
         let inventory = match jobs.entry(job.to_owned()) {
@@ -114,10 +147,7 @@ impl Verifier {
             }
         };
         if !inventory.tables.contains_key(&table) {
-            let listed = self.store.list(Some(&Path::parse(format!("{}/{}", table.name(), partition(job)))?));
-            let listed = listed.try_filter(|file| std::future::ready(is_parquet(file))).err_into();
-            let files = listed.map_ok(|file| self.inspect(file)).try_buffer_unordered(CONCURRENT_REQUESTS).boxed();
-            inventory.add(table, files.try_collect().await?);
+            inventory.add(table, self.find_files(job, table, Vec::new()).await?);
         }
         Ok(inventory.tables[&table].iter().filter(|file| file.condition == Condition::Good).cloned().collect())
     }
@@ -180,6 +210,7 @@ impl Verifier {
         let mut findings = std::mem::take(&mut *self.findings.lock());
         let (decodes, mut has_changed) = (decodes && findings.is_empty(), false);
         for (job, inventory) in self.jobs.lock().await.iter_mut() {
+            let mut changed_tables = BTreeSet::new();
             for (&table, files) in &mut inventory.tables {
                 for file in files.iter_mut().filter(|file| file.condition == Condition::Good) {
                     let mut finding = findings.remove(&file.meta.location);
@@ -190,7 +221,16 @@ impl Verifier {
                         finding = decoded.is_err().then_some(Condition::Damaged);
                     }
                     file.condition = finding.unwrap_or(Condition::Good);
-                    has_changed |= finding.is_some();
+                    changed_tables.extend(finding.map(|_| table));
+                }
+            }
+            has_changed |= !changed_tables.is_empty();
+            // A merged file may have taken the place of one that is gone, and a damaged one's files may still be there.
+            if !changed_tables.is_empty() && merged::is_compacted(&*self.store, &Path::default(), job).await? {
+                for table in changed_tables {
+                    let mut known = inventory.tables.remove(&table).unwrap_or_default();
+                    known.retain(|file| !matches!(file.condition, Condition::Merged(_)));
+                    inventory.add(table, self.find_files(job, table, known).await?);
                 }
             }
         }

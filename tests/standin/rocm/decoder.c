@@ -18,6 +18,7 @@ int rocprof_trace_decoder_parse_data(uint64_t (*next)(struct pc**, uint64_t*, vo
   memcpy(&pc, stream, sizeof pc);
   give(0, (void*)9, 0, data);
   give(1, (uint64_t[]){pc.address, pc.object, 100, 1 << 8 | 1ull << 32}, 1, data);
+  if (getenv("STANDIN_COUNTS")) give(2, (uint64_t[]){110, 5 | 6 << 16, 1}, 1, data);
   struct step steps[STEPS];
   for (int i = 0; i < STEPS; pc.address += bytes, i++) {
     char text[64];

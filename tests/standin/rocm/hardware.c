@@ -1,4 +1,5 @@
 // Its counters, PC samples and thread traces.
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,7 +14,7 @@ struct parameter { uint32_t kind; uint64_t value, simds; };
 
 enum { UNITS = 4, MOST_COUNTERS = 2, STOCHASTIC = 1, HOST_TRAP = 2 };
 #define ON_THIS_GPU (1ull << 32)
-static const char* const COUNTERS[] = {"SQ_WAVES", "GRBM_COUNT", "SQ_INSTS"};
+static const char* COUNTERS[] = {"SQ_WAVES", "GRBM_COUNT", "SQ_INSTS", NULL};
 static void (*ask_config)(struct counted, uint64_t*, uint64_t*, void*);
 static void (*give_counts)(struct counted, struct count*, size_t, uint64_t, void*);
 static int (*ask_trace)(uint64_t, uint64_t, struct ids, uint64_t, uint64_t, void*, uint64_t*);
@@ -56,7 +57,12 @@ void standin_drop(int records) {
 }
 
 int rocprofiler_iterate_agent_supported_counters(uint64_t agent, int (*callback)(uint64_t, uint64_t*, size_t, void*), void* data) {
-  return callback(agent, (uint64_t[]){1 + ON_THIS_GPU, 2 + ON_THIS_GPU, 3 + ON_THIS_GPU}, 3, data);
+  return callback(agent, (uint64_t[]){1 + ON_THIS_GPU, 2 + ON_THIS_GPU, 3 + ON_THIS_GPU, 4 + ON_THIS_GPU}, 3 + !!COUNTERS[3], data);
+}
+
+// The text is one counter's name.
+int rocprofiler_load_counter_definition(const char* text, size_t size, int flags) {
+  return flags == 2 ? (COUNTERS[3] = strndup(text, size), 0) : INVALID;
 }
 
 int rocprofiler_query_counter_info(uint64_t id, int version, const char** info) {
@@ -88,5 +94,6 @@ int rocprofiler_configure_dispatch_thread_trace_service(uint64_t context, uint64
                                                         size_t count, void* ask, void* give, void* data) {
   for (struct parameter* it = parameters; it < parameters + count; it++)
     if (it->kind == 1) engines = it->value;
+    else if (it->kind > 3) dprintf(1, "parameter %u %lu %lu\n", it->kind, it->value & 0xffff, it->simds);
   return configuring ? (ask_trace = ask, give_trace = give, 0) : LOCKED;
 }

@@ -112,9 +112,9 @@ void standin_copy(uint64_t bytes) {
 }
 
 void standin_allocate_and_free(uint64_t bytes) {
-  CALL(HIP, ALLOCATE, NULL) trace(ALLOCATIONS, (uint64_t[]){88, ALLOCATIONS | 1ull << 32, id, 0, 0, 0, now(), now() + 9, GPU_AGENT, 4096, bytes});
-  CALL(HIP, FREE, NULL) trace(ALLOCATIONS, (uint64_t[]){88, ALLOCATIONS | 3ull << 32, id, 0, 0, 0, now(), now() + 9, 0, 4096, 0});
-  trace(SCRATCHES, (uint64_t[]){96, SCRATCHES | 1ull << 32, 0, 0, 0, GPU_AGENT, 2, 0, now(), now() + 9, 0, 2 * bytes});
+  CALL(HIP, ALLOCATE, NULL) trace(ALLOCATIONS, (uint64_t[]){88, ALLOCATIONS | 1ull << 32, id, 0, 0, gettid(), now(), now() + 9, GPU_AGENT, 4096, bytes});
+  CALL(HIP, FREE, NULL) trace(ALLOCATIONS, (uint64_t[]){88, ALLOCATIONS | 3ull << 32, id, 0, 0, gettid(), now(), now() + 9, 0, 4096, 0});
+  trace(SCRATCHES, (uint64_t[]){96, SCRATCHES | 1ull << 32, 0, 0, 0, GPU_AGENT, 2, gettid(), now(), now() + 9, 0, 2 * bytes});
 }
 
 void standin_call(const char* runtime, const char* driver) {
@@ -145,6 +145,13 @@ static uint64_t roctx(uint32_t operation, uint64_t argument) {
   uint64_t marker[4] = {32, argument};
   CALL(MARKERS, operation, marker) marker[3] = __atomic_add_fetch(&last_span, 1, __ATOMIC_RELAXED);
   return marker[3];
+}
+
+// One call of each API that the job has no verb for.
+void other_calls(void) {
+  for (const uint32_t* kind = (uint32_t[]){HSA_AMD, HIP_COMPILER, ROCDECODE, ROCJPEG, 0}; *kind; kind++) CALL(*kind, 0, NULL) continue;
+  roctx(5, 0);
+  CALL(NAMING, 2, ((uint64_t[4]){32, (uintptr_t)"gpu"})) continue;
 }
 
 void standin_mark(const char* name) { roctx(0, (uintptr_t)name); }

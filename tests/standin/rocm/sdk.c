@@ -69,8 +69,20 @@ static void* serve_visitors(void* listener) {
   return NULL;
 }
 
+int rocprofiler_set_api_table(const char* name, uint64_t version, uint64_t instance, void** tables, uint64_t count) {
+  return load_tool(), 0;
+}
+
+// As rocprofiler-register does, this gives HIP's table to the library that a variable names, and aborts if it cannot.
+static void register_hip(void) {
+  void* library = dlopen(getenv("ROCPROFILER_REGISTER_LIBRARY"), RTLD_LAZY | RTLD_GLOBAL);
+  typeof(rocprofiler_set_api_table)* set_table = library ? dlsym(library, "rocprofiler_set_api_table") : NULL;
+  if (!set_table) abort();
+  set_table("hip", 70000, 0, NULL, 1);
+}
+
 void start_sdk(void) {
-  if (getenv("ROCP_TOOL_LIBRARIES")) return load_tool();
+  if (getenv("ROCP_TOOL_LIBRARIES")) return register_hip();
   if (!getenv("ROCP_TOOL_ATTACH")) return;
   struct sockaddr_un address = {AF_UNIX};
   sprintf(address.sun_path + 1, "standin-rocm/%d", getpid());
@@ -125,7 +137,8 @@ int rocprofiler_configure_external_correlation_id_request_service(uint64_t conte
 
 int rocprofiler_query_callback_tracing_kind_operation_name(uint32_t kind, int operation, const char** name, uint64_t* size) {
   *name = kind == HIP ? HIP_FUNCTIONS[operation] : kind == RCCL ? RCCL_FUNCTIONS[operation]
-        : operation ? NULL : "hsa_signal_store_screlease";
+        : operation ? NULL : kind == HIP_COMPILER ? "__hipPopCallConfiguration" : kind == HSA_AMD ? "hsa_amd_memory_async_copy"
+        : kind == ROCDECODE ? "rocDecDecodeFrame" : kind == ROCJPEG ? "rocJpegDecode" : "hsa_signal_store_screlease";
   return *name ? 0 : NOT_FOUND;
 }
 
@@ -134,7 +147,7 @@ int rocprofiler_query_available_agents(int version, int (*callback)(int, const v
   static const uint64_t bank[3] = {[2] = 192ull << 30};
   static union { uint32_t words[80]; uint64_t longs[40]; const void* pointers[40]; } cpu, gpu;
   cpu.longs[0] = gpu.longs[0] = 312, cpu.longs[1] = CPU_AGENT, gpu.longs[1] = GPU_AGENT, cpu.words[4] = 1, gpu.words[4] = 2;
-  gpu.words[7] = 1, gpu.words[18] = 304, gpu.words[25] = 90402, gpu.words[29] = 999;
+  gpu.words[6] = 1216, gpu.words[7] = 1, gpu.words[12] = 8, gpu.words[16] = 64, gpu.words[18] = 304, gpu.words[25] = 90402, gpu.words[29] = 999;
   gpu.pointers[28] = bank, gpu.pointers[31] = "gfx942", gpu.pointers[33] = "Stand-in GPU";
   cpu.words[73] = gpu.words[73] = 3, gpu.longs[37] = 0xabcd;
   return size > 312 ? INVALID : callback(version, (const void*[]){&cpu, &gpu}, 2, data);

@@ -20,6 +20,9 @@ pub(crate) const AGENTS_SUFFIX: &str = "_agent_info.csv";
 pub(crate) const NOTES_SUFFIX: &str = "_gputap.jsonl";
 /// The column of gputap's extras, which comes after all of rocprofv3's columns.
 const EXTRAS: &str = "Gputap";
+/// The files of `rocpd convert` that hold the same records as other files of the set.
+const ROCPD_REGIONS: &str = "regions_trace";
+const ROCPD_COUNTERS: &str = "counter_collection_trace";
 
 /// The endings of the names of a set's files. An ending follows the stem and an underscore.
 fn endings() -> impl Iterator<Item = String> {
@@ -30,8 +33,15 @@ fn endings() -> impl Iterator<Item = String> {
         "marker_api",
         "scratch_memory",
     ]);
-    let others =
-        ["agent_info", "counter_collection", "pc_sampling_stochastic", "pc_sampling_host_trap", "domain_stats"];
+    let others = [
+        "agent_info",
+        "counter_collection",
+        "pc_sampling_stochastic",
+        "pc_sampling_host_trap",
+        "domain_stats",
+        ROCPD_REGIONS,
+        ROCPD_COUNTERS,
+    ];
     let csvs = domains
         .flat_map(|domain| [format!("{domain}_trace"), format!("{domain}_stats")])
         .chain(others.map(String::from));

@@ -5,7 +5,7 @@ use gputap_core::GenerationalCache;
 use gputap_tables::{Allocation, AnyRow, Counter, Device, Kernel, PcSample, Transfer};
 
 use super::sheet::{Header, Row, each_row};
-use super::{EXTRAS, native_columns, stem};
+use super::{EXTRAS, ROCPD_COUNTERS, ROCPD_REGIONS, native_columns, stem};
 use crate::jsonl;
 use crate::reading::{InputFile, InputFormat, Progress, Recording};
 use crate::rocprof::records::{Region, address, allocation_name, copy_between, duration, sample};
@@ -160,6 +160,7 @@ fn record(sheet: Sheet, row: &mut Row) -> Result<AnyRow> {
                 memory,
                 correlation_id,
                 device,
+                tid: row.integer("Thread_Id")?,
             }
             .into()
         }
@@ -188,6 +189,9 @@ struct Set {
     /// The dispatches that have been made of counter rows, where the set has no kernel trace.
     made: Option<GenerationalCache<(usize, i64), ()>>,
     gpus: Vec<Device>,
+    cpu_cores: i32,
+    /// Whether records name a GPU by its index among the GPUs, once a kernel has shown that.
+    has_agents_by_type: Option<bool>,
 }
 
 impl Set {
@@ -206,6 +210,7 @@ impl Set {
         if sheet == Sheet::Statistics {
             recording.skip("rows of statistics, which gputap computes anew", 1);
         } else if sheet == Sheet::Agents {
+            self.cpu_cores = self.cpu_cores.saturating_add(row.integer("Cpu_Cores_Count")?.unwrap_or(0));
             if row.text("Agent_Type").trim().eq_ignore_ascii_case("GPU")
                 && !recording.is_written_by_gputap()
                 && self.gpus.len() < 1024
@@ -216,10 +221,16 @@ impl Set {
                     device: row.required("Logical_Node_Id")?,
                     architecture,
                     compute_units: row.integer("Cu_Count")?,
+                    simds: row.integer("Simd_Count")?,
+                    waves_per_simd: row.integer("Max_Waves_Per_Simd")?,
+                    wave_size: row.integer("Wave_Front_Size")?,
                     ..Device::default()
                 });
             }
         } else {
+            if self.has_agents_by_type.is_none() && [Sheet::Kernels, Sheet::Counters].contains(&sheet) {
+                self.has_agents_by_type = Some(row.text("Agent_Id").starts_with("GPU"));
+            }
             let pid_column = if sheet == Sheet::OldKernels { "pid" } else { "Process_Id" };
             let (record, pid, tid) = (record(sheet, row)?, row.integer(pid_column)?, row.integer("Thread_Id")?);
             let extras = Some(row.text(EXTRAS)).filter(|extras| !extras.trim().is_empty());
@@ -254,9 +265,17 @@ pub(crate) fn read(files: &[InputFile], progress: &Progress, recording: &mut Rec
             recording.read_file(input, |recording| jsonl::read(input.stream(progress)?, recording))?;
         }
     }
+    // Beside gputap's own files, those for readers of `rocpd convert` only repeat them.
+    if sheets.iter().any(|(_, (header, _))| header.has(EXTRAS)) {
+        let repeats = |name: &str| [ROCPD_REGIONS, ROCPD_COUNTERS].iter().any(|ending| name.contains(ending));
+        sheets.retain(|(input, (header, _))| {
+            header.has(EXTRAS) || !repeats(&input.path.file_name().unwrap_or_default().to_string_lossy())
+        });
+    }
     sheets.sort_by_key(|(_, (_, sheet))| *sheet);
     let made = sheets.iter().all(|(_, (_, sheet))| *sheet != Sheet::Kernels).then(|| GenerationalCache::new(1 << 20));
-    let mut set = Set { process: None, guesses_pid: true, made, gpus: Vec::new() };
+    let mut set =
+        Set { process: None, guesses_pid: true, made, gpus: Vec::new(), cpu_cores: 0, has_agents_by_type: None };
     for (input, (header, sheet)) in sheets {
         let name = input.path.display().to_string();
         recording.read_file(input, |recording| {
@@ -273,5 +292,10 @@ pub(crate) fn read(files: &[InputFile], progress: &Progress, recording: &mut Rec
         .ok()
         .filter(|&pid| set.guesses_pid && pid > 0);
     named.into_iter().for_each(|pid| recording.process_mut(process).pid = pid);
+    recording.process_mut(process).cpu_cores = set.cpu_cores;
+    if set.has_agents_by_type == Some(true) {
+        set.gpus.sort_by_key(|gpu| gpu.device);
+        set.gpus.iter_mut().zip(0..).for_each(|(gpu, index)| gpu.device = index);
+    }
     set.gpus.into_iter().try_for_each(|gpu| recording.add(process, gpu.into()))
 }

@@ -142,10 +142,8 @@ impl Row {
     fn unusual_integer<T: TryFrom<i64>>(column: &str, field: &[u8]) -> Result<Option<T>> {
         let field = String::from_utf8_lossy(field);
         let text = field.trim().trim_start_matches('\'');
-        let text = text
-            .split_at_checked(5)
-            .filter(|parts| parts.0.eq_ignore_ascii_case("agent"))
-            .map_or(text, |parts| parts.1.trim());
+        let after = |word: &str| text.split_at_checked(word.len()).filter(|parts| parts.0.eq_ignore_ascii_case(word));
+        let text = ["agent", "gpu", "cpu"].into_iter().find_map(after).map_or(text, |parts| parts.1.trim());
         if text.is_empty() {
             return Ok(None);
         }

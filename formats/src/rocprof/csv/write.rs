@@ -7,20 +7,22 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gputap_tables::{AnyRow, Batch, Counter, Device, Kernel, Text};
+use gputap_tables::{AnyRow, Batch, Counter, Kernel, Marker};
 use serde_json::Value;
 
-use super::{EXTRAS, NOTES_SUFFIX, beside, native_columns};
+use super::{EXTRAS, NOTES_SUFFIX, ROCPD_COUNTERS, ROCPD_REGIONS, beside, native_columns};
+use crate::common::allocations::{allocation_key, is_scratch};
 use crate::common::api_calls::ApiFamily;
 use crate::common::spreadsheet::escape_formula;
+use crate::rocprof::agents::{Agent, Agents, Description};
 use crate::rocprof::records::{
-    HOST_AGENT, STALL_PREFIX, allocation_operation, copy_operation_and_agents, end_time, marker_operation,
+    KernelSymbol, STALL_PREFIX, allocation_operation, copy_operation_and_agents, end_time, marker_id, marker_operation,
 };
 use crate::rocprof::stats::Statistics;
 use crate::writing::counters::CounterJoin;
 use crate::writing::extras::{extras, note, origin_note};
 use crate::writing::ids::{FileProcess, FileProcesses, Interner};
-use crate::writing::{Output, Writer};
+use crate::writing::{Layout, Output, Writer};
 
 const AGENT_COLUMNS: &[&str] = &[
     "Node_Id",
@@ -104,30 +106,29 @@ fn resources(kernel: &Kernel) -> Fields {
     ]
 }
 
-fn own_field(process: FileProcess, row: &AnyRow) -> (&'static str, String) {
-    (EXTRAS, quoted(&Value::from(extras(process, row, native_columns)).to_string()))
-}
-
 struct CsvWriter {
     main: PathBuf,
+    layout: Layout,
     files: BTreeMap<String, BufWriter<File>>,
     processes: FileProcesses,
-    kernels: Interner<Text>,
-    gpus: BTreeMap<i32, Device>,
+    symbols: Interner<KernelSymbol>,
+    agents: Agents,
     statistics: Option<Statistics>,
     join: CounterJoin,
 }
 
 pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
-    let (files, processes, kernels, gpus) = Default::default();
+    let (files, processes, symbols, agents, join) = Default::default();
+    let statistics = output.layout.stats.then(Statistics::default);
     Ok(Box::new(CsvWriter {
         main: output.path,
+        layout: output.layout,
         files,
         processes,
-        kernels,
-        gpus,
-        statistics: output.stats.then(Statistics::default),
-        join: CounterJoin::default(),
+        symbols,
+        agents,
+        statistics,
+        join,
     }))
 }
 
@@ -155,16 +156,27 @@ impl CsvWriter {
         Ok(writeln!(self.file(&NOTES_SUFFIX[1..])?.0, "{note}")?)
     }
 
-    fn agent(&mut self, device: Option<i32>) -> String {
-        let device = device.unwrap_or(0);
-        if device != HOST_AGENT {
-            self.gpus.entry(device).or_default();
-        }
-        format!("\"Agent {device}\"")
+    /// Writes a line into one of the files that only `rocpd convert` has. They repeat other files, and have no extras.
+    fn repeat_for_rocpd(&mut self, name: &str, fields: &Fields) -> Result<()> {
+        if self.layout.has_rocpd_files { self.line(name, fields[..fields.len() - 1].to_vec()) } else { Ok(()) }
     }
 
-    fn kernel_id(&mut self, name: &Text) -> String {
-        self.kernels.intern(name, name.len()).0.to_string()
+    fn own_field(&mut self, process: FileProcess, row: &AnyRow) -> (&'static str, String) {
+        let mut extras = extras(process, row, native_columns);
+        let device = self.agents.hidden_device(row, self.layout.agents_by_type);
+        extras.extend(device.map(|device| ("device".to_owned(), device.into())));
+        (EXTRAS, quoted(&Value::from(extras).to_string()))
+    }
+
+    fn agent(&mut self, agent: Agent) -> String {
+        match self.agents.numbers(agent) {
+            numbers if self.layout.agents_by_type => format!("\"{} {}\"", agent.type_name(), numbers.of_type),
+            numbers => format!("\"Agent {}\"", numbers.node),
+        }
+    }
+
+    fn kernel_id(&mut self, kernel: &Kernel) -> String {
+        self.symbols.intern(&KernelSymbol::without_range(kernel).0, 2 * kernel.name.len()).0.to_string()
     }
 
     fn counter_fields(&mut self, process: FileProcess, kernel: &Kernel, row: Counter) -> Fields {
@@ -172,19 +184,19 @@ impl CsvWriter {
         let mut fields = vec![
             ("Correlation_Id", number(row.correlation_id)),
             ("Dispatch_Id", row.dispatch_id.to_string()),
-            ("Agent_Id", self.agent(row.device)),
+            ("Agent_Id", self.agent(Agent::gpu(row.device))),
             ("Queue_Id", number(kernel.queue)),
             ("Process_Id", process.pid.to_string()),
             ("Thread_Id", number(kernel.tid)),
             ("Grid_Size", product([kernel.grid_threads_x, kernel.grid_threads_y, kernel.grid_threads_z])),
-            ("Kernel_Id", self.kernel_id(&row.name)),
+            ("Kernel_Id", self.kernel_id(kernel)),
             ("Kernel_Name", quoted(&row.name)),
             ("Workgroup_Size", product([kernel.block_x, kernel.block_y, kernel.block_z].map(|it| it.map(i64::from)))),
         ];
         fields.extend(resources(kernel));
         fields.extend([("Counter_Name", quoted(&row.counter)), ("Counter_Value", format!("{:?}", row.value))]);
         fields.extend(times(row.start_ns.unwrap_or(0), row.duration_ns));
-        fields.push(own_field(process, &row.into()));
+        fields.push(self.own_field(process, &row.into()));
         fields
     }
 
@@ -192,6 +204,7 @@ impl CsvWriter {
         while let Some((process, kernel, rows)) = self.join.next(has_ended) {
             for row in rows {
                 let fields = self.counter_fields(process, &kernel, row);
+                self.repeat_for_rocpd(ROCPD_COUNTERS, &fields)?;
                 self.line("counter_collection", fields)?;
             }
         }
@@ -213,12 +226,12 @@ impl CsvWriter {
             AnyRow::Kernel(row) => {
                 let identity = vec![
                     ("Kind", quoted("KERNEL_DISPATCH")),
-                    ("Agent_Id", self.agent(row.device)),
+                    ("Agent_Id", self.agent(Agent::gpu(row.device))),
                     ("Queue_Id", number(row.queue)),
                     ("Stream_Id", number(row.stream)),
                     ("Thread_Id", number(row.tid)),
                     ("Dispatch_Id", number(row.dispatch_id)),
-                    ("Kernel_Id", self.kernel_id(&row.name)),
+                    ("Kernel_Id", self.kernel_id(row)),
                     ("Kernel_Name", quoted(&row.name)),
                     ("Correlation_Id", number(row.correlation_id)),
                 ];
@@ -238,22 +251,24 @@ impl CsvWriter {
                     ("Kind", quoted("MEMORY_COPY")),
                     ("Direction", quoted(operation)),
                     ("Stream_Id", number(row.stream)),
-                    ("Source_Agent_Id", self.agent(Some(source))),
-                    ("Destination_Agent_Id", self.agent(Some(target))),
+                    ("Source_Agent_Id", self.agent(source)),
+                    ("Destination_Agent_Id", self.agent(target)),
                     ("Correlation_Id", number(row.correlation_id)),
                 ];
                 ("memory_copy_trace".to_owned(), vec![identity, times(row.start_ns, row.duration_ns)])
             }
             AnyRow::Allocation(row) => {
-                let identity = vec![
-                    ("Kind", quoted("MEMORY_ALLOCATION")),
-                    ("Operation", quoted(allocation_operation(&row.name))),
-                    ("Agent_Id", self.agent(row.device.or(Some(HOST_AGENT)))),
+                let (kind, operation) = allocation_operation(row);
+                let mut identity = vec![
+                    ("Kind", quoted(kind)),
+                    ("Operation", quoted(operation)),
+                    ("Agent_Id", Agent::of_allocation(row).map_or_else(|| quoted(""), |agent| self.agent(agent))),
                     ("Allocation_Size", number(row.bytes)),
                     ("Address", quoted(&format!("{:#018x}", row.address.unwrap_or(0)))),
                     ("Correlation_Id", number(row.correlation_id)),
                 ];
-                ("memory_allocation_trace".to_owned(), vec![identity, times(row.start_ns, row.duration_ns)])
+                identity.extend(is_scratch(row).then(|| ("Thread_Id", number(row.tid))));
+                (format!("{}_trace", allocation_key(row)), vec![identity, times(row.start_ns, row.duration_ns)])
             }
             AnyRow::ApiCall(row) => {
                 let identity = region(ApiFamily::record_kind(&row.domain), &row.name, row.tid, row.correlation_id);
@@ -264,7 +279,10 @@ impl CsvWriter {
             }
             AnyRow::Marker(row) => (
                 "marker_api_trace".to_owned(),
-                vec![region(marker_operation(row).0, &row.name, row.tid, None), times(row.start_ns, row.duration_ns)],
+                vec![
+                    region(marker_operation(row).0, &row.name, row.tid, Some(marker_id(row))),
+                    times(row.start_ns, row.duration_ns),
+                ],
             ),
             AnyRow::PcSample(row) => {
                 let source_line = row.file.as_ref().zip(row.line).map(|(file, line)| format!("{file}:{line}"));
@@ -286,7 +304,7 @@ impl CsvWriter {
             }
             _ => return None,
         };
-        Some((name, parts.into_iter().flatten().chain([own_field(process, row)]).collect()))
+        Some((name, parts.into_iter().flatten().chain([self.own_field(process, row)]).collect()))
     }
 }
 
@@ -302,16 +320,20 @@ impl Writer for CsvWriter {
                 continue;
             }
             match self.fields(process, &row) {
-                Some((name, fields)) => self.line(&name, fields)?,
+                Some((name, fields)) => {
+                    if matches!(&row, AnyRow::ApiCall(_) | AnyRow::Marker(Marker { duration_ns: Some(1..), .. })) {
+                        self.repeat_for_rocpd(ROCPD_REGIONS, &fields)?;
+                    }
+                    self.line(&name, fields)?;
+                }
                 None => self.note(&note(process, &row))?,
             }
             if let Some(statistics) = &mut self.statistics {
                 statistics.add(&row);
             }
             match row {
-                AnyRow::Device(gpu) => _ = self.gpus.insert(gpu.device, gpu),
                 AnyRow::Kernel(kernel) => self.join.add_kernel(process, &kernel),
-                _ => {}
+                _ => self.agents.learn(&row),
             }
         }
         self.joined_counters(false)?;
@@ -321,10 +343,14 @@ impl Writer for CsvWriter {
 
     fn finish(mut self: Box<Self>) -> Result<()> {
         self.joined_counters(true)?;
-        for (id, gpu) in std::mem::take(&mut self.gpus).into_iter().chain([(HOST_AGENT, Device::default())]) {
+        for Description { agent, numbers, gpu, cpu_cores } in self.agents.all() {
             let field = |column| match column {
-                "Node_Id" | "Logical_Node_Id" => id.to_string(),
-                "Agent_Type" => quoted(if id == HOST_AGENT { "CPU" } else { "GPU" }),
+                "Node_Id" | "Logical_Node_Id" => numbers.node.to_string(),
+                "Agent_Type" => quoted(agent.type_name()),
+                "Cpu_Cores_Count" => cpu_cores.to_string(),
+                "Simd_Count" => number(gpu.simds),
+                "Max_Waves_Per_Simd" => number(gpu.waves_per_simd),
+                "Wave_Front_Size" => number(gpu.wave_size),
                 "Cu_Count" => number(gpu.compute_units),
                 "Name" => quoted(gpu.architecture.as_deref().unwrap_or_default()),
                 "Product_Name" => quoted(&gpu.name),
@@ -333,10 +359,10 @@ impl Writer for CsvWriter {
             };
             self.line("agent_info", AGENT_COLUMNS.iter().copied().map(|column| (column, field(column))).collect())?;
         }
-        for (domain, lines) in self.statistics.take().unwrap_or_default().tables() {
+        for (domain, lines) in self.statistics.take().unwrap_or_default().csv_tables() {
             for mut line in lines {
                 line[0] = quoted(&line[0]);
-                self.line(&format!("{domain}_stats"), Statistics::HEADER.into_iter().zip(line).collect())?;
+                self.line(&format!("{domain}_stats"), Statistics::CSV_HEADER.into_iter().zip(line).collect())?;
             }
         }
         Ok(self.files.values_mut().try_for_each(Write::flush)?)

@@ -20,6 +20,7 @@ use serde::Deserialize;
 
 /// The limit on all tables of names together.
 const MAX_NAME_BYTES: usize = 256 << 20;
+const CPU_AGENT_TYPE: u32 = 1;
 const GPU_AGENT_TYPE: u32 = 2;
 
 /// The tables of names that one process's records refer to.
@@ -135,7 +136,8 @@ impl ProcessTables {
     }
 
     fn agent(&self, id: &Handle) -> Option<i32> {
-        self.agents.iter().find(|agent| agent.id.handle == id.handle).map(|agent| agent.logical_node_id)
+        let is_it = |agent: &&Agent| agent.id.handle == id.handle && agent.r#type != CPU_AGENT_TYPE;
+        self.agents.iter().find(is_it).map(|agent| agent.logical_node_id)
     }
 
     fn kernel(&self, record: &Record, start_ns: i64) -> Result<Kernel> {
@@ -210,6 +212,7 @@ impl ProcessTables {
                     memory,
                     correlation_id,
                     device,
+                    tid,
                 }
                 .into()
             }
@@ -286,12 +289,16 @@ impl ProcessTables {
         let (Metadata { node, pid, command }, info) = (self.metadata, recording.process_mut(process));
         let program = command.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
         (info.pid, info.host, info.program) = (pid, node.hostname.into(), program.into());
+        info.cpu_cores = self.agents.iter().map(|agent| agent.cpu_cores_count).fold(0, i32::saturating_add);
         for gpu in self.agents.into_iter().filter(|agent| agent.r#type == GPU_AGENT_TYPE) {
             let row = Device {
                 name: gpu.product_name.into(),
                 device: gpu.logical_node_id,
                 architecture: Some(gpu.name.into()),
                 compute_units: gpu.cu_count,
+                simds: gpu.simd_count,
+                waves_per_simd: gpu.max_waves_per_simd,
+                wave_size: gpu.wave_front_size,
                 ..Device::default()
             };
             recording.add(process, row.into())?;

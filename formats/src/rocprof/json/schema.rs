@@ -39,7 +39,10 @@ records! {
         kernel_id: u64, kernel_name: String, formatted_kernel_name: String, arch_vgpr_count: Option<i32>,
         accum_vgpr_count: Option<i32>, sgpr_count: Option<i32>,
     }
-    Agent { id: Handle, r#type: u32, logical_node_id: i32, name: String, product_name: String, cu_count: Option<i32>, }
+    Agent {
+        id: Handle, r#type: u32, logical_node_id: i32, name: String, product_name: String, cu_count: Option<i32>,
+        simd_count: Option<i32>, max_waves_per_simd: Option<i32>, wave_front_size: Option<i32>, cpu_cores_count: i32,
+    }
     CounterName { id: Handle, name: String, }
     Entry { key: u64, value: String, }
     Node { hostname: String, }

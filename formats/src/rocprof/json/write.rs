@@ -7,14 +7,18 @@ use std::io::{BufWriter, Seek, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gputap_tables::{AnyRow, Batch, Counter, Device, Kernel, Origin, Text};
+use gputap_core::stages::truncated;
+use gputap_tables::{AnyRow, Batch, Counter, Kernel, Origin, Text};
 use serde_json::{Value, json};
 
 use super::{GPUTAP_KEY, ROOT, native_columns};
+use crate::common::allocations::allocation_key;
 use crate::common::api_calls::{API_FAMILIES, ApiFamily};
+use crate::rocprof::agents::{Agent, Agents, Description};
 use crate::rocprof::records::{
-    HOST_AGENT, KernelSymbol, allocation_operation, copy_operation_and_agents, end_time, marker_operation,
+    KernelSymbol, allocation_operation, copy_operation_and_agents, end_time, marker_id, marker_operation,
 };
+use crate::rocprof::stats::Statistics;
 use crate::writing::counters::CounterJoin;
 use crate::writing::extras::{extras, note, origin_note};
 use crate::writing::ids::{FileProcess, FileProcesses, Interner};
@@ -57,8 +61,14 @@ const RECORD_KINDS: &[&str] = &[
     "MARKER_CORE_RANGE_API",
     "HOST_API",
 ];
-/// A marker's message is found by its correlation id. gputap's markers have none, and get ids from here on.
-const FIRST_MARKER_ID: i64 = 1 << 48;
+/// The operations whose numbers rocprofv3's readers know without the strings.
+const NUMBERED_OPERATIONS: [(&str, &[&str]); 4] = [
+    ("MEMORY_COPY", &["NONE", "HOST_TO_HOST", "HOST_TO_DEVICE", "DEVICE_TO_HOST", "DEVICE_TO_DEVICE"]),
+    ("KERNEL_DISPATCH", &["NONE", "ENQUEUE", "COMPLETE"]),
+    ("SCRATCH_MEMORY", &["NONE", "ALLOC", "FREE", "ASYNC_RECLAIM"]),
+    ("MEMORY_ALLOCATION", &["NONE", "ALLOCATE", "VMEM_ALLOCATE", "FREE", "VMEM_FREE"]),
+];
+const RANGE_NAMES: &str = "range_names";
 const MESSAGES: &str = "messages";
 const TRACES: &str = "att_filenames";
 const COUNTERS: &str = "counter_collection";
@@ -72,12 +82,15 @@ struct JsonWriter {
     processes: FileProcesses,
     first: Option<Origin>,
     span: Option<(i64, i64)>,
-    gpus: BTreeMap<i32, Device>,
+    agents: Agents,
     operations: BTreeMap<&'static str, Interner<Text>>,
     symbols: Interner<KernelSymbol>,
     counters: Interner<Text>,
+    /// The names that ranges have given to kernels.
+    range_names: Interner<Text>,
     join: CounterJoin,
-    markers: i64,
+    settings: Value,
+    statistics: Option<Statistics>,
 }
 
 pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
@@ -86,23 +99,28 @@ pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
         .parent()
         .filter(|_| output.path.is_file())
         .map_or_else(std::env::temp_dir, |folder| folder.join("."));
-    let (spools, processes, first, span, gpus, operations, symbols, counters) = Default::default();
-    let (out, program) = (BufWriter::new(output.file), output.run.tag().to_owned());
-    Ok(Box::new(JsonWriter {
-        out,
+    let (spools, processes, first, span, agents, operations, symbols, counters, range_names) = Default::default();
+    let mut writer = JsonWriter {
+        out: BufWriter::new(output.file),
         folder,
-        program,
+        program: output.run.tag().to_owned(),
         spools,
         processes,
         first,
         span,
-        gpus,
+        agents,
         operations,
         symbols,
         counters,
+        range_names,
         join: CounterJoin::default(),
-        markers: 0,
-    }))
+        settings: serde_json::from_str(&output.settings).unwrap_or_default(),
+        statistics: output.layout.stats.then(Statistics::default),
+    };
+    for (kind, operations) in NUMBERED_OPERATIONS {
+        operations.iter().try_for_each(|operation| writer.operation(kind, &format!("{kind}_{operation}")).map(drop))?;
+    }
+    Ok(Box::new(writer))
 }
 
 fn handle(id: Option<impl Into<i64>>) -> Value {
@@ -128,10 +146,18 @@ impl JsonWriter {
         Ok(serde_json::to_writer(spool, element)?)
     }
 
-    /// An agent's handle is its device plus one, because the handle 0 means no agent.
-    fn agent(&mut self, device: Option<i32>) -> Value {
-        self.gpus.entry(device.unwrap_or(0)).or_default();
-        handle(Some(i64::from(device.unwrap_or(0)) + 1))
+    /// An agent's handle is its node plus one, because the handle 0 means no agent.
+    fn agent(&mut self, agent: Option<Agent>) -> Value {
+        handle(agent.map(|agent| i64::from(self.agents.numbers(agent).node) + 1))
+    }
+
+    /// An operation's index among those of its kind.
+    fn operation(&mut self, kind: &'static str, operation: &str) -> Result<i64> {
+        let (number, is_new) = self.operations.entry(kind).or_default().intern(&operation.into(), operation.len());
+        if is_new {
+            self.append(kind, &operation.into())?;
+        }
+        Ok(number - 1)
     }
 
     /// The fields that all records have.
@@ -142,14 +168,11 @@ impl JsonWriter {
         tid: Option<i64>,
         correlation_id: Option<i64>,
     ) -> Result<Value> {
-        let (number, is_new) = self.operations.entry(kind).or_default().intern(&operation.into(), operation.len());
-        if is_new {
-            self.append(kind, &operation.into())?;
-        }
+        let operation = self.operation(kind, operation)?;
         let (start_ns, end_ns) = (times.0, end_time(times.0, times.1));
         self.span = Some(self.span.map_or((start_ns, end_ns), |span| (span.0.min(start_ns), span.1.max(end_ns))));
         Ok(json!({
-            "size": 128, "kind": RECORD_KINDS.iter().copied().position(|known| known == kind), "operation": number - 1,
+            "size": 128, "kind": RECORD_KINDS.iter().copied().position(|known| known == kind), "operation": operation,
             "thread_id": tid.unwrap_or(0),
             "correlation_id": {"internal": correlation_id.unwrap_or(0) as u64, "external": 0},
             "start_timestamp": start_ns, "end_timestamp": end_ns,
@@ -160,7 +183,7 @@ impl JsonWriter {
         let name = symbol.name.as_str();
         let definition = json!({
             "size": 88, "kernel_id": id, "code_object_id": 0, "kernel_name": symbol.descriptor_name(),
-            "formatted_kernel_name": name, "demangled_kernel_name": name, "truncated_kernel_name": name,
+            "formatted_kernel_name": name, "demangled_kernel_name": name, "truncated_kernel_name": truncated(name),
             "arch_vgpr_count": symbol.registers.unwrap_or(0), "accum_vgpr_count": symbol.accum_registers.unwrap_or(0),
             "sgpr_count": symbol.scalar_registers.unwrap_or(0), "group_segment_size": 0, "private_segment_size": 0,
         });
@@ -168,12 +191,12 @@ impl JsonWriter {
     }
 
     fn dispatch(&mut self, row: &Kernel) -> Result<Value> {
-        let symbol = KernelSymbol::of(row);
+        let (symbol, range_name) = KernelSymbol::without_range(row);
         let (id, is_new) = self.symbols.intern(&symbol, 2 * row.name.len());
         if is_new {
             // Tools use a symbol's id as its index in the array, and ids count from 1.
             if id == 1 {
-                self.define_symbol(0, &KernelSymbol { name: Text::new(), mangled_name: None, ..symbol })?;
+                self.define_symbol(0, &KernelSymbol { name: Text::new(), mangled_name: None, ..symbol.clone() })?;
             }
             self.define_symbol(id, &symbol)?;
         }
@@ -182,18 +205,25 @@ impl JsonWriter {
             json!({"x": x, "y": y, "z": z})
         };
         let info = json!({
-            "size": 72, "agent_id": self.agent(row.device), "queue_id": handle(row.queue), "kernel_id": id,
+            "size": 72, "agent_id": self.agent(Some(Agent::gpu(row.device))), "queue_id": handle(row.queue), "kernel_id": id,
             "dispatch_id": row.dispatch_id.unwrap_or(0),
             "private_segment_size": row.scratch_bytes.unwrap_or(0), "group_segment_size": row.shared_bytes.unwrap_or(0),
             "workgroup_size": extent([row.block_x, row.block_y, row.block_z].map(|threads| threads.map(i64::from))),
             "grid_size": extent([row.grid_threads_x, row.grid_threads_y, row.grid_threads_z]),
         });
-        let record = self.record(
+        let mut record = self.record(
             ("KERNEL_DISPATCH", "KERNEL_DISPATCH_COMPLETE"),
             (row.start_ns, row.duration_ns),
             row.tid,
             row.correlation_id,
         )?;
+        if let Some(name) = range_name {
+            let (id, is_new) = self.range_names.intern(name, name.len());
+            if is_new {
+                self.append(RANGE_NAMES, &json!({"key": id, "value": name.as_str()}))?;
+            }
+            record["correlation_id"]["external"] = id.into();
+        }
         Ok(merged(record, json!({"dispatch_info": info, "stream_id": handle(row.stream)})))
     }
 
@@ -237,12 +267,12 @@ impl JsonWriter {
             }
             AnyRow::Allocation(row) => {
                 let address = format!("{:#018x}", row.address.unwrap_or(0));
-                let own = json!({"agent_id": self.agent(row.device.or(Some(HOST_AGENT))), "address": address,
+                let own = json!({"agent_id": self.agent(Agent::of_allocation(row)), "address": address,
                     "allocation_size": row.bytes.unwrap_or(0)});
-                let operation = ("MEMORY_ALLOCATION", allocation_operation(&row.name));
+                let times = (row.start_ns, row.duration_ns);
                 (
-                    "memory_allocation",
-                    merged(self.record(operation, (row.start_ns, row.duration_ns), None, row.correlation_id)?, own),
+                    allocation_key(row),
+                    merged(self.record(allocation_operation(row), times, row.tid, row.correlation_id)?, own),
                 )
             }
             AnyRow::ApiCall(row) => (
@@ -255,28 +285,28 @@ impl JsonWriter {
                 )?,
             ),
             AnyRow::Marker(row) => {
-                self.markers += 1;
-                self.append(MESSAGES, &json!({"key": FIRST_MARKER_ID + self.markers, "value": row.name.as_str()}))?;
-                (
-                    "marker_api",
-                    self.record(
-                        marker_operation(row),
-                        (row.start_ns, row.duration_ns),
-                        row.tid,
-                        Some(FIRST_MARKER_ID + self.markers),
-                    )?,
-                )
+                let (id, times) = (marker_id(row), (row.start_ns, row.duration_ns));
+                self.append(MESSAGES, &json!({"key": id, "value": row.name.as_str()}))?;
+                ("marker_api", self.record(marker_operation(row), times, row.tid, Some(id))?)
             }
             _ => {
-                if let AnyRow::Device(gpu) = row {
-                    self.gpus.insert(gpu.device, gpu.clone());
-                } else if let AnyRow::ThreadTrace(trace) = row {
+                if let AnyRow::ThreadTrace(trace) = row {
                     self.append(TRACES, &trace.name.as_str().into())?;
                 }
+                self.agents.learn(row);
                 return self.append(GPUTAP_KEY, &note(process, row));
             }
         };
         record[GPUTAP_KEY] = extras(process, row, native_columns).into();
+        if let Some(device) = self.agents.hidden_device(row, false) {
+            record[GPUTAP_KEY]["device"] = device.into();
+        }
+        if let AnyRow::Kernel(kernel) = row
+            && record["correlation_id"]["external"] != 0
+        {
+            record[GPUTAP_KEY]["name"] = kernel.name.as_str().into();
+        }
+        self.statistics.iter_mut().for_each(|statistics| statistics.add(row));
         self.append(array, &record)
     }
 
@@ -315,27 +345,31 @@ impl Writer for JsonWriter {
         self.joined_counters(true)?;
         let (first, (init_time, fini_time)) = (self.first.take().unwrap_or_default(), self.span.unwrap_or_default());
         let metadata = json!({"node": {"hostname": first.host.as_str()}, "pid": first.pid, "init_time": init_time,
-            "fini_time": fini_time, "command": [self.program]});
-        self.gpus.entry(HOST_AGENT).or_default();
-        let agent = |(index, (&id, gpu)): (usize, (&i32, &Device))| {
-            let (kind, name) = (if id == HOST_AGENT { 1 } else { 2 }, gpu.architecture.as_deref().unwrap_or_default());
+            "fini_time": fini_time, "command": [self.program], "config": self.settings});
+        let agent = |Description { agent, numbers, gpu, cpu_cores }| {
+            let (kind, gpu_index) = if agent == Agent::Host { (1, -1) } else { (2, numbers.of_type) };
             json!({
-                "size": 312, "id": handle(Some(i64::from(id) + 1)), "type": kind, "node_id": id,
-                "logical_node_id": id, "gpu_index": if id == HOST_AGENT { -1 } else { index as i64 },
-                "name": name, "product_name": gpu.name.as_str(), "cu_count": gpu.compute_units.unwrap_or(0),
+                "size": 312, "id": handle(Some(i64::from(numbers.node) + 1)), "type": kind, "node_id": numbers.node,
+                "logical_node_id": numbers.node, "logical_node_type_id": numbers.of_type, "gpu_index": gpu_index,
+                "name": gpu.architecture.as_deref().unwrap_or_default(), "product_name": gpu.name.as_str(),
+                "cpu_cores_count": cpu_cores, "cu_count": gpu.compute_units.unwrap_or(0),
+                "simd_count": gpu.simds.unwrap_or(0), "max_waves_per_simd": gpu.waves_per_simd.unwrap_or(0),
+                "wave_front_size": gpu.wave_size.unwrap_or(0),
             })
         };
-        let agents: Value = self.gpus.iter().enumerate().map(agent).collect();
+        let agents: Value = self.agents.all().into_iter().map(agent).collect();
         self.array(&format!(r#"{{"{ROOT}":[{{"metadata":{metadata},"agents":{agents},"counters":"#), "counters")?;
-        let empty = r#""callback_records":[],"correlation_id":{"external":[]},"pc_sample_instructions":[],"pc_sample_comments":[]"#;
-        self.array(&format!(",\n\"strings\":{{{empty},\"{TRACES}\":"), TRACES)?;
+        let empty = r#""callback_records":[],"pc_sample_instructions":[],"pc_sample_comments":[]"#;
+        self.array(&format!(",\n\"strings\":{{{empty},\"correlation_id\":{{\"external\":"), RANGE_NAMES)?;
+        self.array(&format!("}},\"{TRACES}\":"), TRACES)?;
         self.array(",\"marker_api\":", MESSAGES)?;
         for (index, kind) in RECORD_KINDS.iter().copied().enumerate() {
             let before = if index == 0 { r#","buffer_records":["# } else { "}," };
             self.array(&format!(r#"{before}{{"kind":"{kind}","operations":"#), kind)?;
         }
+        let summary = self.statistics.take().unwrap_or_default().json();
         self.array(
-            "}]},\n\"code_objects\":[],\"host_functions\":[],\"summary\":[],\"kernel_symbols\":",
+            &format!("}}]}},\n\"code_objects\":[],\"host_functions\":[],\"summary\":{summary},\"kernel_symbols\":"),
             "kernel_symbols",
         )?;
         self.array(&format!(",\n\"{GPUTAP_KEY}\":"), GPUTAP_KEY)?;
@@ -346,6 +380,7 @@ impl Writer for JsonWriter {
             "memory_copy",
             "memory_allocation",
             "scratch_memory",
+            "kfd",
             "pc_sample_host_trap",
             "pc_sample_stochastic",
         ];

@@ -17,6 +17,11 @@ fn join(table: &str, alias: &str, id: &str) -> String {
     format!("LEFT JOIN rocpd_{table} {alias} ON {alias}.id = {id} AND {alias}.guid = r.guid ")
 }
 
+/// The SQL for a number in the `extdata` of the agent `r`.
+fn property(key: &str) -> String {
+    format!("CAST(iif(json_valid(r.extdata), json_extract(r.extdata, '$.{key}'), NULL) AS INTEGER)")
+}
+
 impl Columns<'_> {
     /// Takes the next column as the JSON of an `extdata`, and returns the value of one key.
     fn extdata(&mut self, key: &str) -> Result<Option<serde_json::Value>> {
@@ -147,10 +152,10 @@ impl Reader<'_> {
 
     fn allocations(&mut self) -> Result<()> {
         let (event, agent) = (join("event", "e", "r.event_id"), join("info_agent", "a", "r.agent_id"));
-
+        let thread = join("info_thread", "t", "r.tid");
         let query = format!(
             "r.start, r.end, r.type, iif(r.level = 'SCRATCH', 'scratch', NULL), r.size, r.address, e.stack_id, \
-             a.logical_index FROM rocpd_memory_allocate r {event}{agent}"
+             iif(a.type = 'CPU', NULL, a.logical_index), t.tid FROM rocpd_memory_allocate r {event}{agent}{thread}"
         );
         self.add(Owner::RECORD, &query, |columns| {
             let ((start_ns, duration_ns), name, memory) =
@@ -164,6 +169,7 @@ impl Reader<'_> {
                 address: columns.get()?,
                 correlation_id: columns.get()?,
                 device: columns.get()?,
+                tid: columns.get()?,
             }
             .into())
         })
@@ -218,8 +224,10 @@ impl Reader<'_> {
     /// Reads the processes with their GPUs and threads. A database that gputap wrote has these in its notes.
     fn processes(&mut self) -> Result<()> {
         let query = format!(
-            "SELECT r.guid, r.id, r.pid, n.hostname, substr(r.command, 1, instr(r.command || ' ', ' ') - 1) FROM \
+            "SELECT r.guid, r.id, r.pid, n.hostname, substr(r.command, 1, instr(r.command || ' ', ' ') - 1), \
+             (SELECT coalesce(sum({}), 0) FROM rocpd_info_agent r WHERE r.guid = n.guid AND r.nid = n.id) FROM \
              rocpd_info_process r {}",
+            property("cpu_cores_count"),
             join("info_node", "n", "r.nid")
         );
         for_each_row(self.connection, &query, |columns| {
@@ -227,10 +235,11 @@ impl Reader<'_> {
             let info = self.recording.process_mut(process);
             (info.host, info.program) =
                 (columns.name()?, columns.name()?.rsplit('/').next().unwrap_or_default().into());
+            info.cpu_cores = columns.get::<i64>()?.try_into().unwrap_or(0);
             self.processes.insert(key, process);
             Ok(())
         })?;
-        let units = "CAST(iif(json_valid(r.extdata), json_extract(r.extdata, '$.cu_count'), NULL) AS INTEGER)";
+        let units = ["cu_count", "simd_count", "max_waves_per_simd", "wave_front_size"].map(property).join(", ");
         self.add(
             Owner::without_extras("r.pid"),
             &format!("r.product_name, r.logical_index, r.name, {units} FROM rocpd_info_agent r WHERE r.type = 'GPU'"),
@@ -240,6 +249,9 @@ impl Reader<'_> {
                     device: columns.get()?,
                     architecture: columns.text()?,
                     compute_units: columns.get()?,
+                    simds: columns.get()?,
+                    waves_per_simd: columns.get()?,
+                    wave_size: columns.get()?,
                     ..Device::default()
                 }
                 .into())

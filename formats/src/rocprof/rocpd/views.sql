@@ -91,7 +91,7 @@ CREATE VIEW memory_allocations AS
 SELECT r.id, r.guid, category, r.nid, r.pid, t.tid, r.start, r."end", r."end" - r.start AS duration, type, level,
        agent_name, agent_abs_index, agent_log_index, agent_type_index, agent_type, address, size,
        queue_id, NULL AS queue_name, stream_id, NULL AS stream_name, stack_id, parent_stack_id, correlation_id AS corr_id
-FROM rocpd_memory_allocate r JOIN gputap_events e ON e.id = event_id JOIN gputap_agents a ON a.id = agent_id
+FROM rocpd_memory_allocate r JOIN gputap_events e ON e.id = event_id LEFT JOIN gputap_agents a ON a.id = agent_id
 JOIN rocpd_info_thread t ON t.id = r.tid;
 
 CREATE VIEW scratch_memory AS

@@ -6,8 +6,10 @@ use rusqlite::{Connection, OptionalExtension, ToSql};
 use serde_json::{Value, json};
 
 use super::{GPUTAP_KEY, TABLES, native_columns};
-use crate::common::api_calls::ApiFamily;
-use crate::rocprof::records::{HOST_AGENT, KernelSymbol, copy_operation_and_agents, end_time, marker_operation};
+use crate::common::allocations::is_scratch;
+use crate::common::api_calls::{ApiFamily, is_instant};
+use crate::rocprof::agents::{Agent, Agents};
+use crate::rocprof::records::{KernelSymbol, allocation_operation, copy_operation_and_agents, end_time, marker_id, marker_operation};
 use crate::writing::extras::{extras, note, origin_note};
 use crate::writing::ids::{FileProcess, FileProcesses, Interner};
 use crate::writing::{Output, Writer};
@@ -25,7 +27,7 @@ enum Definition {
     String(Text),
     Host(Text),
     Thread { pid: i64, tid: i64 },
-    Agent { pid: i64, device: i32 },
+    Agent { pid: i64, agent: Agent },
     Symbol { pid: i64, symbol: KernelSymbol },
     Track { thread: i64, name: i64 },
     Counter { agent: i64, name: Text },
@@ -37,6 +39,7 @@ struct RocpdWriter {
     uuid: String,
     program: String,
     processes: FileProcesses,
+    agents: Agents,
     ids: Interner<Definition>,
     /// The process of the row that is being written.
     process: FileProcess,
@@ -64,6 +67,7 @@ pub(crate) fn writer(output: Output) -> Result<Box<dyn Writer>> {
         uuid,
         program: output.run.tag().to_owned(),
         processes: FileProcesses::default(),
+        agents: Agents::default(),
         ids: Interner::default(),
         process: FileProcess { index: 0, pid: 0 },
         node: 0,
@@ -119,13 +123,13 @@ impl RocpdWriter {
             Definition::Thread { tid, .. } => {
                 self.insert_for_process("info_thread", values![id: id, ppid: 0, tid: tid])
             }
-            Definition::Agent { device, .. } => {
-                let kind = if device == HOST_AGENT { "CPU" } else { "GPU" };
+            Definition::Agent { agent, .. } => {
+                let (kind, numbers) = (agent.type_name(), self.agents.numbers(agent));
                 self.insert_for_process(
                     "info_agent",
                     values![
-                        id: id, type: kind, absolute_index: device, logical_index: device, type_index: device,
-                        name: kind,
+                        id: id, type: kind, absolute_index: numbers.node, logical_index: numbers.node,
+                        type_index: numbers.of_type, name: kind,
                     ],
                 )
             }
@@ -159,8 +163,8 @@ impl RocpdWriter {
         self.id(Definition::Thread { pid: self.process.pid, tid: or_zero(tid) })
     }
 
-    fn agent(&mut self, device: Option<i32>) -> Result<i64> {
-        self.id(Definition::Agent { pid: self.process.pid, device: device.unwrap_or(0) })
+    fn agent(&mut self, agent: Agent) -> Result<i64> {
+        self.id(Definition::Agent { pid: self.process.pid, agent })
     }
 
     /// Returns the ids of a queue and a stream. In the first process, an id is the queue's or stream's own number. In
@@ -216,11 +220,22 @@ impl RocpdWriter {
                 self.update("info_thread", thread, values![name: row.name.as_str()])
             }
             AnyRow::Device(row) => {
-                let (agent, product) = (self.agent(Some(row.device))?, row.name.as_str());
+                let (agent, product) = (self.agent(Agent::Gpu(row.device))?, row.name.as_str());
                 let name = row.architecture.as_deref().unwrap_or(product);
-                self.update("info_agent", agent, values![name: name, product_name: product, user_name: product])
+                let properties = json!({
+                    "cu_count": row.compute_units, "simd_count": row.simds, "max_waves_per_simd": row.waves_per_simd,
+                    "wave_front_size": row.wave_size, "cpu_cores_count": 0,
+                });
+                self.update(
+                    "info_agent",
+                    agent,
+                    values![name: name, product_name: product, user_name: product, extdata: properties.to_string()],
+                )
             }
             AnyRow::Process(row) => {
+                let properties = json!({"cpu_cores_count": row.cpu_cores, "simd_count": 0, "max_waves_per_simd": 0});
+                let host = self.agent(Agent::Host)?;
+                self.update("info_agent", host, values![extdata: properties.to_string()])?;
                 let (start_ns, end_ns) = (row.start_ns, end_time(row.start_ns, row.duration_ns));
                 self.update(
                     "info_process",
@@ -236,7 +251,7 @@ impl RocpdWriter {
     fn kernel(&mut self, row: &Kernel, mut extdata: Value) -> Result<i64> {
         let symbol = self.id(Definition::Symbol { pid: self.process.pid, symbol: KernelSymbol::of(row) })?;
         let (queue, stream) = self.queue_and_stream(row.queue, row.stream, &mut extdata)?;
-        let (thread, agent) = (self.thread(row.tid)?, self.agent(row.device)?);
+        let (thread, agent) = (self.thread(row.tid)?, self.agent(Agent::gpu(row.device))?);
         let range = self.string(row.marker.clone().unwrap_or_default())?;
         let event = self.event("KERNEL_DISPATCH", row.correlation_id, "{}")?;
         self.insert_for_process(
@@ -258,7 +273,7 @@ impl RocpdWriter {
         let (queue, stream) = self.queue_and_stream(row.queue, row.stream, &mut extdata)?;
         let (thread, name) = (self.thread(row.tid)?, self.string(operation)?);
         let range = self.string(row.marker.clone().unwrap_or_default())?;
-        let (source, target) = (self.agent(Some(source))?, self.agent(Some(target))?);
+        let (source, target) = (self.agent(source)?, self.agent(target)?);
         let event = self.event("MEMORY_COPY", row.correlation_id, "{}")?;
         self.insert_for_process(
             "memory_copy",
@@ -271,10 +286,10 @@ impl RocpdWriter {
     }
 
     fn allocation(&mut self, row: &Allocation, extdata: Value) -> Result<i64> {
-        let (thread, agent) = (self.thread(None)?, self.agent(row.device.or(Some(HOST_AGENT)))?);
-        let event = self.event("MEMORY_ALLOCATION", row.correlation_id, "{}")?;
+        let (thread, agent) = (self.thread(row.tid)?, Agent::of_allocation(row).map(|it| self.agent(it)).transpose()?);
+        let event = self.event(allocation_operation(row).0, row.correlation_id, "{}")?;
         let kind = if row.name == "free" { "FREE" } else { "ALLOC" };
-        let level = if row.memory.as_deref() == Some("scratch") { "SCRATCH" } else { "REAL" };
+        let level = if is_scratch(row) { "SCRATCH" } else { "REAL" };
         self.insert_for_process(
             "memory_allocate",
             values![
@@ -305,8 +320,8 @@ impl RocpdWriter {
     fn marker(&mut self, row: &Marker, extdata: Value) -> Result<i64> {
         let (category, operation) = marker_operation(row);
         let (thread, name) = (self.thread(row.tid)?, self.string(operation)?);
-        let event = self.event(category, None, &json!({"message": row.name.as_str()}).to_string())?;
-        if row.kind == "mark" && row.duration_ns == Some(0) {
+        let event = self.event(category, Some(marker_id(row)), &json!({"message": row.name.as_str()}).to_string())?;
+        if is_instant(row) && row.duration_ns == Some(0) {
             let track = self.id(Definition::Track { thread, name })?;
             self.insert(
                 "sample",
@@ -328,7 +343,10 @@ impl RocpdWriter {
             )?;
             self.note(&origin_note(process, origin))?;
         }
-        let extdata = json!({GPUTAP_KEY: extras(process, row, native_columns)});
+        let mut extdata = json!({GPUTAP_KEY: extras(process, row, native_columns)});
+        if let Some(device) = self.agents.hidden_device(row, false) {
+            extdata[GPUTAP_KEY]["device"] = device.into();
+        }
         match row {
             AnyRow::Kernel(row) => self.kernel(row, extdata)?,
             AnyRow::Transfer(row) => self.copy(row, extdata)?,

@@ -220,6 +220,7 @@ impl Delivery {
             correlation: widen_correlation(allocation.correlation),
             address: allocation.address,
             bytes: allocation.bytes,
+            tid: 0,
             device: allocation.device,
             memory: memory(allocation.memory) as u16,
             freed: (allocation.operation == RELEASE).into(),
@@ -236,6 +237,8 @@ impl Delivery {
         let uuid = if device.is_mig != 0 { uuid_text("MIG", device.mig_uuid) } else { uuid_text("GPU", device.uuid) };
         let architecture = Name::new(architecture.as_bytes());
         let uuid = Name::new(uuid.as_bytes());
+        // Of a multiprocessor, by CUDA's programming guide.
+        let schedulers = if (device.major, device.minor) == (6, 0) { 2 } else { 4 };
         let record = record::Device {
             name: name.id,
             architecture: architecture.id,
@@ -244,6 +247,9 @@ impl Delivery {
             render_minor: 0,
             device: device.id,
             compute_units: device.multiprocessors,
+            simds: device.multiprocessors.saturating_mul(schedulers),
+            waves_per_simd: (device.warps / schedulers) as u16,
+            wave_size: device.warp_size as u16,
         };
         self.emitter.emit(&record, &[name, architecture, uuid]);
     }

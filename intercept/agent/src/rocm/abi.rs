@@ -19,11 +19,14 @@ crate::abi::mirror! {
     const HSA_IMAGE = 3 as "ROCPROFILER_CALLBACK_TRACING_HSA_IMAGE_EXT_API";
     const HSA_FINALIZE = 4 as "ROCPROFILER_CALLBACK_TRACING_HSA_FINALIZE_EXT_API";
     const HIP = 5 as "ROCPROFILER_CALLBACK_TRACING_HIP_RUNTIME_API";
+    const HIP_COMPILER = 6 as "ROCPROFILER_CALLBACK_TRACING_HIP_COMPILER_API";
     const MARKERS = 7 as "ROCPROFILER_CALLBACK_TRACING_MARKER_CORE_API";
     const CONTROL = 8 as "ROCPROFILER_CALLBACK_TRACING_MARKER_CONTROL_API";
     const NAMING = 9 as "ROCPROFILER_CALLBACK_TRACING_MARKER_NAME_API";
     const CODE = 10 as "ROCPROFILER_CALLBACK_TRACING_CODE_OBJECT";
     const RCCL = 14 as "ROCPROFILER_CALLBACK_TRACING_RCCL_API";
+    const ROCDECODE = 18 as "ROCPROFILER_CALLBACK_TRACING_ROCDECODE_API";
+    const ROCJPEG = 19 as "ROCPROFILER_CALLBACK_TRACING_ROCJPEG_API";
     const STREAMS = 20 as "ROCPROFILER_CALLBACK_TRACING_HIP_STREAM";
 
     const MARK = 0 as "ROCPROFILER_MARKER_CORE_API_ID_roctxMarkA";
@@ -31,9 +34,13 @@ crate::abi::mirror! {
     const POP = 2 as "ROCPROFILER_MARKER_CORE_API_ID_roctxRangePop";
     const START = 3 as "ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStartA";
     const STOP = 4 as "ROCPROFILER_MARKER_CORE_API_ID_roctxRangeStop";
+    const GET_THREAD = 5 as "ROCPROFILER_MARKER_CORE_API_ID_roctxGetThreadId";
     const PAUSE = 0 as "ROCPROFILER_MARKER_CONTROL_API_ID_roctxProfilerPause";
     const RESUME = 1 as "ROCPROFILER_MARKER_CONTROL_API_ID_roctxProfilerResume";
     const NAME_THREAD = 0 as "ROCPROFILER_MARKER_NAME_API_ID_roctxNameOsThread";
+    const NAME_AGENT = 1 as "ROCPROFILER_MARKER_NAME_API_ID_roctxNameHsaAgent";
+    const NAME_DEVICE = 2 as "ROCPROFILER_MARKER_NAME_API_ID_roctxNameHipDevice";
+    const NAME_STREAM = 3 as "ROCPROFILER_MARKER_NAME_API_ID_roctxNameHipStream";
     const SET_STREAM = 3 as "ROCPROFILER_HIP_STREAM_SET";
     const OBJECT = 1 as "ROCPROFILER_CODE_OBJECT_LOAD";
     const SYMBOL = 2 as "ROCPROFILER_CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER";
@@ -55,6 +62,7 @@ crate::abi::mirror! {
     const TAKE_SCRATCH = 1 as "ROCPROFILER_SCRATCH_MEMORY_ALLOC";
 
     const COUNTER_VERSION = 1 as "ROCPROFILER_COUNTER_INFO_VERSION_0";
+    const APPEND_COUNTERS = 2 as "ROCPROFILER_COUNTER_FLAG_APPEND_DEFINITION";
 
     const SAMPLING = 2 as "ROCPROFILER_BUFFER_CATEGORY_PC_SAMPLING";
     const TRAP_SAMPLE = 2 as "ROCPROFILER_PC_SAMPLING_RECORD_HOST_TRAP_V0_SAMPLE";
@@ -71,6 +79,10 @@ crate::abi::mirror! {
     const ENGINE_MASK = 1 as "ROCPROFILER_THREAD_TRACE_PARAMETER_SHADER_ENGINE_MASK";
     const BUFFER_SIZE = 2 as "ROCPROFILER_THREAD_TRACE_PARAMETER_BUFFER_SIZE";
     const SIMD_SELECT = 3 as "ROCPROFILER_THREAD_TRACE_PARAMETER_SIMD_SELECT";
+    const COUNTER_PERIOD = 4 as "ROCPROFILER_THREAD_TRACE_PARAMETER_PERFCOUNTERS_CTRL";
+    const TRACE_COUNTER = 5 as "ROCPROFILER_THREAD_TRACE_PARAMETER_PERFCOUNTER";
+    const SERIALIZE_ALL = 6 as "ROCPROFILER_THREAD_TRACE_PARAMETER_SERIALIZE_ALL";
+    const UNCOUNTED_CUS = 7 as "ROCPROFILER_THREAD_TRACE_PARAMETER_PERFCOUNTER_EXCLUDE_MASK";
     const TRACE_IT = 3 as "ROCPROFILER_THREAD_TRACE_CONTROL_START_AND_STOP";
 
     struct Client as "rocprofiler_client_id_t" {
@@ -87,9 +99,14 @@ crate::abi::mirror! {
         size: u64 as "size",
         id: u64 as "id",
         kind: u32 as "type",
-        _counts: [u32; 2],
+        _cores: u32,
+        simds: u32 as "simd_count",
         bank_count: u32 as "mem_banks_count",
-        _sizes: [u32; 10],
+        _counts_and_bases: [u32; 4],
+        waves_per_simd: u32 as "max_waves_per_simd",
+        _sizes: [u32; 3],
+        wave_size: u32 as "wave_front_size",
+        _dies: u32,
         compute_units: u32 as "cu_count",
         _shape: [u32; 6],
         gfx: u32 as "gfx_target_version",
@@ -247,7 +264,8 @@ crate::abi::mirror! {
         _kind: u32,
         operation: u32 as "operation",
         correlation: u64 as "correlation_id.internal",
-        _related: [u64; 3],
+        _related: [u64; 2],
+        tid: u64 as "thread_id",
         start: u64 as "start_timestamp",
         end: u64 as "end_timestamp",
         agent: u64 as "agent_id",
@@ -261,7 +279,8 @@ crate::abi::mirror! {
         correlation: u64 as "correlation_id.internal",
         _related: [u64; 2],
         agent: u64 as "agent_id",
-        _queue_and_thread: [u64; 2],
+        _queue: u64,
+        tid: u64 as "thread_id",
         start: u64 as "start_timestamp",
         end: u64 as "end_timestamp",
         _flags: u32,
@@ -321,11 +340,11 @@ crate::abi::mirror! {
         snapshot: u32 as "snapshot",
     }
 
-    /// It is passed in an array, so all its fields are declared.
+    /// It is passed in an array, so all its fields are declared. The lowest four bits of `simds` go with a counter.
     struct Parameter as "rocprofiler_thread_trace_parameter_t" {
         kind: u32 as "type",
         value: u64 as "value",
-        _simds: u64,
+        simds: u64,
     }
 }
 

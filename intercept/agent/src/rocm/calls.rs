@@ -18,6 +18,17 @@ use crate::name::Name;
 use crate::open_calls::{OpenCall, may_block};
 use crate::thread::{self, Thread};
 
+/// Those that are followed only on request.
+const MORE_APIS: [(u32, Api); 7] = [
+    (HSA_CORE, Api::HsaCore),
+    (HSA_AMD, Api::HsaAmd),
+    (HSA_IMAGE, Api::HsaImage),
+    (HSA_FINALIZE, Api::HsaFinalize),
+    (HIP_COMPILER, Api::HipCompiler),
+    (ROCDECODE, Api::Rocdecode),
+    (ROCJPEG, Api::Rocjpeg),
+];
+
 fn gives_work(function: &[u8]) -> bool {
     let name = String::from_utf8_lossy(function);
     let is_launch = name.contains("Launch") && !name.contains("HostFunc");
@@ -30,10 +41,7 @@ pub(super) fn configure(tool: &mut Tool) -> Result<(), String> {
     if settings.markers || settings.api {
         apis.push((RCCL, Api::Rccl));
     }
-    if settings.hsa {
-        apis.extend([(HSA_CORE, Api::HsaCore), (HSA_AMD, Api::HsaAmd)]);
-        apis.extend([(HSA_IMAGE, Api::HsaImage), (HSA_FINALIZE, Api::HsaFinalize)]);
-    }
+    apis.extend(MORE_APIS.into_iter().filter(|&(_, api)| settings.more_apis >> api as u32 & 1 == 1));
     for (kind, api) in apis {
         let functions = tool.sdk.operations(kind);
         let mut operations = Vec::new();

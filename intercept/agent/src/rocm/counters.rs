@@ -38,14 +38,25 @@ fn list_counters(sdk: &Sdk, gpu: &Gpu) -> Result<Vec<Counter>, String> {
     }
 }
 
-fn config_for(tool: &Tool, agent: u64) -> Result<CounterConfig, String> {
-    let gpu = tool.gpu(agent).ok_or("the SDK did not list this GPU")?;
-    let known = list_counters(&tool.sdk, gpu)?;
+pub(super) fn counter_ids<'a>(sdk: &Sdk, gpu: &Gpu, names: impl Iterator<Item = &'a str>) -> Result<Vec<u64>, String> {
+    let known = list_counters(sdk, gpu)?;
     let id = |name| {
         let unknown = || format!("{} has no counter {name:?}; `gputap run -L` lists them", gpu.architecture);
         known.iter().find(|counter| counter.name == name).map(|counter| counter.id).ok_or_else(unknown)
     };
-    let ids = tool.settings.counters.split(' ').map(id).collect::<Result<Vec<_>, _>>()?;
+    names.map(id).collect()
+}
+
+/// Adds the counters that a YAML file defines. It must come before any other use of counters.
+pub(super) fn load_definitions(sdk: &Sdk, path: &str) -> Result<(), String> {
+    let text = std::fs::read(path).map_err(|cause| format!("{path}: {cause}"))?;
+    // SAFETY: it copies the text.
+    sdk.check("to load them", unsafe { (sdk.define_counters)(text.as_ptr(), text.len(), APPEND_COUNTERS) })
+}
+
+fn config_for(tool: &Tool, agent: u64) -> Result<CounterConfig, String> {
+    let gpu = tool.gpu(agent).ok_or("the SDK did not list this GPU")?;
+    let ids = counter_ids(&tool.sdk, gpu, tool.settings.counters.split(' '))?;
     let mut config = 0;
     // SAFETY: it copies the ids.
     match unsafe { (tool.sdk.create_config)(agent, ids.as_ptr(), ids.len(), &mut config) } {

@@ -7,7 +7,7 @@ use gputap_ring::{ATTACH_VARIABLE, Settings};
 
 use super::abi::*;
 use super::tool::{self, Tool, report_failure};
-use super::{calls, code, counters, guest, markers, records, sampler, thread_trace};
+use super::{calls, code, counters, guest, markers, older_roctx, records, sampler, thread_trace};
 use crate::emitter::report_loss;
 use crate::guard::guard;
 use crate::session::{self, Session};
@@ -73,6 +73,9 @@ fn configure_services(session: &'static Session) -> Result<Tool, String> {
             report_loss(session, &format!("{missing}: {cause}"), 1);
         }
     };
+    if !settings.extra_counters.is_empty() {
+        report("the extra counters are not known", counters::load_definitions(&tool.sdk, &settings.extra_counters));
+    }
     if !settings.counters.is_empty() {
         report("counters are not read", counters::configure(&tool));
     }
@@ -98,6 +101,7 @@ extern "C" fn initialize() -> i32 {
         // SAFETY: the handler is never unloaded. It runs before the SDK's own, which takes the SDK apart.
         unsafe { on_exit(before_the_sdk_ends, null_mut()) };
         guest::install_hooks();
+        older_roctx::install_hooks();
         tool.install(session)
     });
     0

@@ -25,6 +25,9 @@ pub(super) struct Gpu {
     uuid: String,
     memory_bytes: u64,
     compute_units: u32,
+    simds: u32,
+    waves_per_simd: u16,
+    wave_size: u16,
     render_minor: u32,
 }
 
@@ -61,6 +64,9 @@ impl Gpu {
             uuid,
             memory_bytes: banks.iter().map(|bank| bank.bytes).sum(),
             compute_units: agent.compute_units,
+            simds: agent.simds,
+            waves_per_simd: agent.waves_per_simd as u16,
+            wave_size: agent.wave_size as u16,
             render_minor: agent.render_minor,
         }
     }
@@ -68,8 +74,19 @@ impl Gpu {
     pub(super) fn write(&self, emitter: &mut Emitter) {
         let names = [&self.product, &self.architecture, &self.uuid].map(|name| Name::new(name.as_bytes()));
         let [name, architecture, uuid] = names.map(|name| name.id);
-        let Self { device, memory_bytes, compute_units, render_minor, .. } = *self;
-        let render_minor = render_minor.into();
-        emitter.emit(&Device { name, architecture, uuid, memory_bytes, render_minor, device, compute_units }, &names);
+        let Self { device, memory_bytes, compute_units, simds, waves_per_simd, wave_size, .. } = *self;
+        let record = Device {
+            name,
+            architecture,
+            uuid,
+            memory_bytes,
+            render_minor: self.render_minor.into(),
+            device,
+            compute_units,
+            simds,
+            waves_per_simd,
+            wave_size,
+        };
+        emitter.emit(&record, &names);
     }
 }

@@ -3,12 +3,7 @@
 //! roctracer loses events while rocprofiler-sdk traces the same queues. A profiler that uses the SDK itself needs no
 //! help, since the SDK serves several tools at once.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-
 use super::tool;
-use crate::elf;
 use crate::interpose::{self, Redirect};
 use crate::library::Library;
 use crate::sys::AtomicFn;
@@ -18,20 +13,9 @@ type Switch = unsafe extern "C" fn();
 static ORIGINAL_START: AtomicFn<Switch> = AtomicFn::none();
 static ORIGINAL_STOP: AtomicFn<Switch> = AtomicFn::none();
 
-/// PyTorch links roctracer, so it is loaded by the time that the job uses a GPU.
-fn loaded_roctracer() -> Option<Library> {
-    let mut found: Option<PathBuf> = None;
-    elf::for_each_object(|object| {
-        let path = Path::new(OsStr::from_bytes(object.path.to_bytes()));
-        if path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"libroctracer64")) {
-            found = Some(path.to_owned());
-        }
-    });
-    Library::open(found?, libc::RTLD_NOLOAD).ok()
-}
-
 pub(super) fn install_hooks() {
-    let Some(roctracer) = loaded_roctracer() else { return };
+    // PyTorch links roctracer, so it is loaded by the time that the job uses a GPU.
+    let Some(roctracer) = Library::loaded("libroctracer64") else { return };
     let hooks = [(c"roctracer_start", &ORIGINAL_START, start as Switch), (c"roctracer_stop", &ORIGINAL_STOP, stop)];
     let mut redirects = Vec::new();
     for (symbol, place, replacement) in hooks {

@@ -34,6 +34,7 @@ functions! {
         trace = c"rocprofiler_configure_buffer_tracing_service"(u64, u32, *const u32, usize, u64);
         stamp = c"rocprofiler_configure_external_correlation_id_request_service"(u64, *const u32, usize, OnStamp, usize);
         counters = c"rocprofiler_iterate_agent_supported_counters"(u64, Lister<u64>, *mut c_void);
+        define_counters = c"rocprofiler_load_counter_definition"(*const u8, usize, u32);
         counter_info = c"rocprofiler_query_counter_info"(u64, u32, *mut CounterInfo);
         counter_of = c"rocprofiler_query_record_counter_id"(u64, *mut u64);
         create_config = c"rocprofiler_create_counter_config"(u64, *const u64, usize, *mut u64);

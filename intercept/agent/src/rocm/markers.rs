@@ -16,7 +16,7 @@ const MAX_OPEN_SPANS: usize = 1 << 16;
 pub(super) fn configure(tool: &Tool) -> Result<(), String> {
     tool.follow(MARKERS, &[], on_marker)?;
     tool.follow(CONTROL, &[], on_marker)?;
-    tool.follow(NAMING, &[NAME_THREAD], on_marker)
+    tool.follow(NAMING, &[], on_marker)
 }
 
 unsafe extern "C" fn on_marker(event: Event, _: *mut u64, _: usize) {
@@ -26,6 +26,7 @@ unsafe extern "C" fn on_marker(event: Event, _: *mut u64, _: usize) {
     let text = || unsafe { Name::from_c(argument as *const c_char) };
     let domain = Name::default();
     let range = Some(Kind::Range);
+    let mark_call = |function: &[u8]| thread::with(range, |thread| thread.mark(domain, Name::new(function)));
     match (event.kind, event.operation, event.phase) {
         (MARKERS, MARK, ENTER) => thread::with(range, |thread| thread.mark(domain, text())),
         (MARKERS, PUSH, EXIT) => thread::with(range, |thread| _ = thread.push(domain, text())),
@@ -35,13 +36,18 @@ unsafe extern "C" fn on_marker(event: Event, _: *mut u64, _: usize) {
         (CONTROL, PAUSE, ENTER) => thread::with(range, |thread| thread.pause(b"roctxProfilerPause")),
         (CONTROL, RESUME, EXIT) => thread::with(range, |thread| thread.resume(b"roctxProfilerResume")),
         (NAMING, NAME_THREAD, ENTER) => {
-            thread::with(Some(Kind::ThreadName), |thread| thread.name_thread(event.tid as u32, text()))
+            thread::with(Some(Kind::ThreadName), |thread| thread.name_thread(event.tid as u32, text()));
+            mark_call(b"roctxNameOsThread")
         }
+        (NAMING, NAME_AGENT, ENTER) => mark_call(b"roctxNameHsaAgent"),
+        (NAMING, NAME_DEVICE, ENTER) => mark_call(b"roctxNameHipDevice"),
+        (NAMING, NAME_STREAM, ENTER) => mark_call(b"roctxNameHipStream"),
+        (MARKERS, GET_THREAD, ENTER) => mark_call(b"roctxGetThreadId"),
         _ => None,
     };
 }
 
-fn start_span(thread: &mut Thread, roctx_id: u64, name: Name<'_>) {
+pub(super) fn start_span(thread: &mut Thread, roctx_id: u64, name: Name<'_>) {
     let id = thread.start_span(Name::default(), name);
     if let Some(tool) = tool::current() {
         let mut spans = lock(&tool.spans);
@@ -53,7 +59,7 @@ fn start_span(thread: &mut Thread, roctx_id: u64, name: Name<'_>) {
     }
 }
 
-fn end_span(thread: &mut Thread, roctx_id: u64) {
+pub(super) fn end_span(thread: &mut Thread, roctx_id: u64) {
     if let Some(id) = tool::current().and_then(|tool| lock(&tool.spans).remove(&roctx_id)) {
         thread.end_span(id);
     }

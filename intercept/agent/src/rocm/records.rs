@@ -18,7 +18,7 @@ pub(super) fn configure(tool: &mut Tool) -> Result<(), String> {
         (DISPATCHES, settings.kernels),
         (COPIES, settings.copies),
         (ALLOCATIONS, settings.allocations),
-        (SCRATCHES, settings.allocations),
+        (SCRATCHES, settings.scratch),
     ];
     for (kind, is_wanted) in kinds {
         if is_wanted {
@@ -82,6 +82,7 @@ unsafe fn translate(header: &Header, tool: &Tool, delivery: &mut Delivery) -> Op
                     correlation: allocation.correlation,
                     address: allocation.address,
                     bytes: allocation.bytes,
+                    tid: allocation.tid,
                     device,
                     memory: memory as u16,
                     freed: is_free.into(),
@@ -95,6 +96,7 @@ unsafe fn translate(header: &Header, tool: &Tool, delivery: &mut Delivery) -> Op
                     correlation: scratch.correlation,
                     address: 0,
                     bytes: scratch.bytes,
+                    tid: scratch.tid,
                     device: device_of(scratch.agent),
                     memory: Memory::Scratch as u16,
                     freed: (scratch.operation != TAKE_SCRATCH).into(),

@@ -3,23 +3,47 @@
 use gputap_ring::Attachment;
 
 use super::abi::*;
+use super::counters::counter_ids;
+use super::gpus::Gpu;
 use super::tool::{self, Tool};
 
 /// The SDK passes one word from a dispatch to its streams. Ours has this tag in its high bits, above the dispatch's id.
 const TAG: u64 = 0xa77e << 48;
 const HIGH_BITS: u64 = 0xffff << 48;
 
-pub(super) fn configure(tool: &Tool) -> Result<(), String> {
+fn parameters(tool: &Tool, gpu: &Gpu) -> Result<Vec<Parameter>, String> {
     let settings = tool.settings;
-    let values = [
+    let mut values = vec![
         (TARGET_CU, settings.att_cu),
         (ENGINE_MASK, settings.att_engines),
         (SIMD_SELECT, settings.att_simds),
         (BUFFER_SIZE, settings.att_bytes),
     ];
-    let all = values.map(|(kind, value)| Parameter { kind, value, ..Parameter::default() });
-    let context = tool.contexts.hardware;
-    for gpu in tool.gpus.iter().filter(|gpu| gpu.is_used) {
+    values.extend(settings.att_serializes_all.then_some((SERIALIZE_ALL, 1)));
+    let counters: Vec<_> = settings.att_counters.split(' ').filter_map(|word| word.split_once(':')).collect();
+    let mut ids = Vec::new();
+    if !counters.is_empty() {
+        values.push((COUNTER_PERIOD, settings.att_counter_period));
+        values.extend(settings.att_counters_target_only.then_some((UNCOUNTED_CUS, !(1 << settings.att_cu))));
+        ids = counter_ids(&tool.sdk, gpu, counters.iter().map(|counter| counter.0))?;
+    }
+    let counted = ids.into_iter().zip(counters).map(|(value, (_, mask))| Parameter {
+        kind: TRACE_COUNTER,
+        value,
+        simds: mask.parse().unwrap_or(0xf),
+    });
+    Ok(values.into_iter().map(|(kind, value)| Parameter { kind, value, simds: 0 }).chain(counted).collect())
+}
+
+pub(super) fn configure(tool: &Tool) -> Result<(), String> {
+    let (chosen, context) = (tool.settings.att_gpus, tool.contexts.hardware);
+    let is_chosen = |gpu: &&Gpu| chosen == 0 || chosen.checked_shr(gpu.device).is_some_and(|bits| bits & 1 == 1);
+    let gpus: Vec<_> = tool.gpus.iter().filter(|gpu| gpu.is_used).filter(is_chosen).collect();
+    if gpus.is_empty() && chosen != 0 {
+        return Err("this process has none of the GPUs of --att-gpu-index".into());
+    }
+    for gpu in gpus {
+        let all = parameters(tool, gpu)?;
         // SAFETY: it copies the parameters, and the callbacks are never unloaded.
         let status =
             unsafe { (tool.sdk.trace_threads)(context, gpu.agent, all.as_ptr(), all.len(), on_dispatch, on_stream, 0) };

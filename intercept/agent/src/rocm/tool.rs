@@ -127,13 +127,16 @@ extern "C" fn in_forked_child() {
 
 /// The settings that a later attach cannot change.
 fn fixed_settings(settings: &Settings) -> impl PartialEq {
-    let Settings { kernels, copies, allocations, markers, api, hsa, pc_sampling, att, .. } = settings;
-    let Settings { counters, pc_method, pc_unit, pc_interval, att_cu, att_engines, att_simds, att_bytes, .. } =
+    let Settings { kernels, copies, allocations, scratch, markers, api, more_apis, pc_sampling, att, .. } = settings;
+    let Settings { counters, extra_counters, pc_method, pc_unit, pc_interval, .. } = settings;
+    let Settings { att_cu, att_engines, att_simds, att_bytes, att_gpus, att_counters, att_counter_period, .. } =
         settings;
     (
-        [kernels, copies, allocations, markers, api, hsa, pc_sampling, att],
-        [counters, pc_method, pc_unit],
-        [pc_interval, att_cu, att_engines, att_simds, att_bytes],
+        [kernels, copies, allocations, scratch, markers, api, pc_sampling, att],
+        [&settings.att_serializes_all, &settings.att_counters_target_only],
+        [counters, extra_counters, pc_method, pc_unit, att_counters],
+        [pc_interval, att_cu, att_engines, att_simds, att_bytes, att_gpus, att_counter_period],
+        more_apis,
     )
 }
 

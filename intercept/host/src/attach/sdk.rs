@@ -4,7 +4,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -24,11 +24,26 @@ pub(super) fn is_amd_job(target: &Target) -> Result<bool> {
     let mut names = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok());
     let is_prepared = names.any(|name| name.trim_end() == "rocp-bg-attach");
     let has = |library| target.image.files().any(|file| file.is(&[library]));
+    let is_refused = !is_prepared && has("libhsa-runtime64") && !has("libcuda");
+    // rocprofiler-register prepares only a job in which it finds no tool.
+    let has_sdk = target.image.files().any(|file| file.file_name().starts_with("librocprofiler-sdk.so"));
     ensure!(
-        is_prepared || !has("libhsa-runtime64") || has("libcuda"),
+        !(is_refused && has_sdk),
+        "it has loaded rocprofiler-sdk itself, as PyTorch 2.12 and later do, and ROCm then allows no attach even with \
+         ROCP_TOOL_ATTACH=1. Start it under `gputap run`"
+    );
+    ensure!(
+        !is_refused,
         "an AMD job must have been started with ROCP_TOOL_ATTACH=1, on a ROCm that has rocattach, and have begun to use the GPU"
     );
     Ok(is_prepared)
+}
+
+/// The SDK that came with the library that has prepared the job.
+fn own_sdk(target: &Target) -> Option<PathBuf> {
+    let preparer = target.image.files().find(|file| file.file_name().starts_with("librocprofiler-sdk-attach.so"))?;
+    let folder = Path::new(&preparer.path).with_file_name("");
+    rocm_library("librocprofiler-sdk", std::slice::from_ref(&folder)).filter(|sdk| sdk.starts_with(folder))
 }
 
 /// The helper process that is attached to an AMD job. It detaches when this is dropped.
@@ -36,7 +51,9 @@ pub struct SdkHelper(Child);
 
 impl SdkHelper {
     pub(super) fn start(target: &Target, settings: &Settings) -> Result<Self> {
-        let sdk = crate::rocm::sdk().map_err(anyhow::Error::msg)?;
+        let found = || Some(settings.sdk.clone().into()).filter(|_| !settings.sdk.is_empty());
+        let sdk = own_sdk(target).filter(|_| !settings.is_sdk_named).or_else(found);
+        let sdk = sdk.map_or_else(|| crate::rocm::sdk(None), Ok).map_err(anyhow::Error::msg)?;
         let agent = Agent::install(target.library)?;
         let attacher = rocm_library("librocprofiler-sdk-rocattach", &[sdk.with_file_name("")]);
         let attacher = attacher.context("this ROCm has no librocprofiler-sdk-rocattach, by which gputap attaches")?;

@@ -118,6 +118,21 @@ impl Target {
         Ok(Self { pid: id.as_raw_pid(), uid, program, life, caught, image, library })
     }
 
+    /// The process and those of its descendants that have loaded a GPU's runtime, or itself alone if none has.
+    pub fn family(pid: u32) -> Vec<u32> {
+        let mut all = vec![pid];
+        for index in 0.. {
+            let Some(parent) = all.get(index) else { break };
+            for thread in std::fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten() {
+                let children = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+                all.extend(children.split_whitespace().filter_map(|child| child.parse::<u32>().ok()));
+            }
+        }
+        let runtimes = ["libcuda", "libcupti", "libhsa-runtime64", "librocprofiler-sdk"];
+        all.retain(|&pid| Image::read(pid as i32).is_ok_and(|image| image.files().any(|file| file.is(&runtimes))));
+        if all.is_empty() { vec![pid] } else { all }
+    }
+
     /// Whether the process has ended.
     pub fn is_gone(&self) -> bool {
         self.life.is_over()

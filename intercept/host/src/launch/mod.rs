@@ -46,10 +46,11 @@ impl Job {
     ) -> io::Result<Self> {
         let mut command = Command::new(program);
         command.args(arguments).env(SETTINGS_VARIABLE, live.settings().encode());
-        let rocm = crate::rocm::Setup::for_job(live.settings());
+        let rocm = crate::rocm::Setup::for_job(live.settings(), agent.path());
+        let kokkos = live.settings().kokkos.then_some("KOKKOS_TOOLS_LIBS");
         command.envs(rocm.variables);
         command.envs(ld_preload(preload, rocm.preload));
-        for variable in INJECTION_VARIABLES.into_iter().chain(rocm.tool_variable) {
+        for variable in INJECTION_VARIABLES.into_iter().chain(rocm.tool_variable).chain(kokkos) {
             if let Some(other) = std::env::var_os(variable).filter(|other| !other.is_empty()) {
                 tracing::warn!("{variable} named {}, which gputap takes the place of", other.display());
             }

@@ -92,6 +92,7 @@ impl Life {
             exit_code,
             signal,
             unjoined,
+            cpu_cores: crate::cpu_cores(),
         }
     }
 }

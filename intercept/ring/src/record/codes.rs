@@ -17,8 +17,8 @@ macro_rules! codes {
 }
 
 codes! {
-    /// The API that a [`super::Call`] belongs to.
-    Api { CudaRuntime, CudaDriver, Hip, HsaCore, HsaAmd, HsaImage, HsaFinalize, Rccl, }
+    /// The API that a [`super::Call`] belongs to. The calls of those after `Hip` are reported only on request.
+    Api { CudaRuntime, CudaDriver, Hip, HsaCore, HsaAmd, HsaImage, HsaFinalize, Rccl, HipCompiler, Rocdecode, Rocjpeg, }
 
     /// Which way a [`super::Transfer`] went.
     Direction { Unknown, HostToDevice, DeviceToHost, DeviceToDevice, HostToHost, PeerToPeer, Memset, }

@@ -165,12 +165,16 @@ records! {
 
     /// An allocation, or a free where `freed` is 1. `memory` is a [`Memory`].
     Allocation {
-        time: u64, end: u64, correlation: u64, address: u64, bytes: u64, device: u32, memory: u16, freed: u16,
+        time: u64, end: u64, correlation: u64, address: u64, bytes: u64,
+        /// 0 if it is unknown.
+        tid: u64,
+        device: u32, memory: u16, freed: u16,
     }
 
     /// A GPU that the process can use. `architecture` and `uuid` are names. Only AMD's have a `render_minor`.
     Device {
         name: u64, architecture: u64, uuid: u64, memory_bytes: u64, render_minor: u64, device: u32, compute_units: u32,
+        simds: u32, waves_per_simd: u16, wave_size: u16,
     }
 
     /// The name that the job gave to one of its threads.

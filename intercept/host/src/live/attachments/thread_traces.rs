@@ -62,7 +62,9 @@ impl ThreadTraces {
     pub(super) fn start(capture: &Capture, own: &Origin, outcomes: SyncSender<Outcome>) -> Result<Self> {
         let folder = capture.att_folder.clone().context("thread traces need a folder")?;
         std::fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-        let decoder = DecoderProcess { folder: folder.clone(), library_path: capture.att_library_path.clone() };
+        let counters = capture.att_counters.iter().map(|counter| counter.name.0.clone()).collect();
+        let decoder =
+            DecoderProcess { folder: folder.clone(), library_path: capture.att_library_path.clone(), counters };
         let (to_decoder, dispatches) = mpsc::sync_channel::<Dispatch>(MAX_QUEUED);
         let decoded_rows = outcomes.clone();
         let decode = move |dispatch: Dispatch| {

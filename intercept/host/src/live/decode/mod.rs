@@ -353,8 +353,7 @@ impl Decoder {
         }
         let mut marker = state.names.optional(call.marker);
         // RCCL's calls stand where NCCL has ranges.
-        if (self.keeps_calls || call.api == record::Api::Rccl as u16) && !has(CallFlags::NO_ROW | CallFlags::UNSAMPLED)
-        {
+        if (self.keeps_calls || call.api > record::Api::Hip as u16) && !has(CallFlags::NO_ROW | CallFlags::UNSAMPLED) {
             let (key, row) = &mut self.last_call;
             if std::mem::replace(key, (call.name, call.api)) != *key {
                 (row.name, row.domain) = (state.names.get(call.name), rows::domain(call.api));

@@ -49,6 +49,9 @@ pub(super) fn domain(api: u16) -> Text {
         (Api::HsaImage, text!("hsa_image_ext")),
         (Api::HsaFinalize, text!("hsa_finalize_ext")),
         (Api::Rccl, text!("rccl")),
+        (Api::HipCompiler, text!("hip_compiler")),
+        (Api::Rocdecode, text!("rocdecode")),
+        (Api::Rocjpeg, text!("rocjpeg")),
     ];
     DOMAINS.iter().find(|domain| domain.0 as u16 == api).map_or(text!("cuda_runtime"), |domain| domain.1.clone())
 }
@@ -182,6 +185,7 @@ pub(super) fn allocation(record: &record::Allocation) -> Allocation {
         memory: memory(record.memory),
         correlation_id: Some(record.correlation as i64),
         device: known(record.device),
+        tid: (record.tid != 0).then_some(record.tid as i64),
     }
 }
 
@@ -242,6 +246,9 @@ pub(super) fn device(record: &record::Device, names: &mut Names) -> Device {
         architecture: names.optional(record.architecture),
         memory_bytes: Some(record.memory_bytes as i64),
         compute_units: Some(record.compute_units as i32),
+        simds: Some(record.simds as i32),
+        waves_per_simd: Some(record.waves_per_simd.into()),
+        wave_size: Some(record.wave_size.into()),
     }
 }
 

@@ -1,17 +1,19 @@
 //! A prefix in S3, GCS or Azure, with the credentials that each one's own tools would use.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+mod aws;
+mod azure;
+mod google;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use gputap_config::Secrets;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::path::Path;
-use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, ObjectStoreScheme, RetryConfig};
+use object_store::{ObjectStore, ObjectStoreExt, ObjectStoreScheme, RetryConfig};
 use regex::Regex;
 use url::Url;
 
@@ -19,7 +21,8 @@ use url::Url;
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(20);
 
 enum Builder {
-    Amazon(AmazonS3Builder),
+    /// With whether the options name the region.
+    Amazon(AmazonS3Builder, bool),
     Google(GoogleCloudStorageBuilder),
     Azure(MicrosoftAzureBuilder),
 }
@@ -47,17 +50,23 @@ impl Bucket {
         let (scheme, root) = ObjectStoreScheme::parse(&url).map_err(|_| unknown())?;
         // The builders share no trait.
         macro_rules! configured {
-            ($builder:ty, $key:ty) => {{
-                let with = |builder: $builder, (key, value)| builder.with_config(key, value);
-                parsed::<$key>(options)?.into_iter().fold(<$builder>::from_env(), with).with_url(url.as_str())
+            ($from_environment:expr, $key:ty) => {{
+                let mut builder = $from_environment;
+                for (key, value) in parsed::<$key>(options)? {
+                    builder = builder.with_config(key, value);
+                }
+                builder.with_url(url.as_str())
             }};
         }
         let builder = match scheme {
-            ObjectStoreScheme::AmazonS3 => Builder::Amazon(configured!(AmazonS3Builder, AmazonS3ConfigKey)),
-            ObjectStoreScheme::GoogleCloudStorage => {
-                Builder::Google(configured!(GoogleCloudStorageBuilder, GoogleConfigKey))
+            ObjectStoreScheme::AmazonS3 => {
+                let names_region = parsed(options)?.iter().any(|(key, _)| matches!(key, AmazonS3ConfigKey::Region));
+                Builder::Amazon(configured!(AmazonS3Builder::from_env(), AmazonS3ConfigKey), names_region)
             }
-            ObjectStoreScheme::MicrosoftAzure => Builder::Azure(configured!(MicrosoftAzureBuilder, AzureConfigKey)),
+            ObjectStoreScheme::GoogleCloudStorage => {
+                Builder::Google(configured!(GoogleCloudStorageBuilder::from_env(), GoogleConfigKey))
+            }
+            ObjectStoreScheme::MicrosoftAzure => Builder::Azure(configured!(azure::from_environment(), AzureConfigKey)),
             _ => return Err(unknown()),
         };
         Ok(Self { url, root, builder: Box::new(builder) })
@@ -66,12 +75,7 @@ impl Bucket {
     /// Tells it from a bucket of the same name in another store.
     pub(crate) fn identity(&self) -> Result<String> {
         let place = match &*self.builder {
-            Builder::Amazon(builder) => {
-                let builder = as_the_aws_cli(builder.clone())?;
-                builder
-                    .get_config_value(&AmazonS3ConfigKey::S3Endpoint)
-                    .or(builder.get_config_value(&AmazonS3ConfigKey::Endpoint))
-            }
+            Builder::Amazon(builder, _) => aws::endpoint(&aws::with_profile(builder.clone())?),
             Builder::Google(_) => None,
             Builder::Azure(builder) => builder.get_config_value(&AzureConfigKey::AccountName),
         };
@@ -81,12 +85,18 @@ impl Bucket {
     }
 
     /// Requests are given up soon, since the spool sends a file again.
-    pub(crate) fn connect(&self) -> Result<Arc<dyn ObjectStore>> {
+    pub(crate) async fn connect(&self) -> Result<Arc<dyn ObjectStore>> {
         let retry = RetryConfig { max_retries: 3, ..RetryConfig::default() };
         Ok(match &*self.builder {
-            Builder::Amazon(builder) => Arc::new(as_the_aws_cli(builder.clone())?.with_retry(retry).build()?),
-            Builder::Google(builder) => Arc::new(builder.clone().with_retry(retry).build()?),
-            Builder::Azure(builder) => Arc::new(builder.clone().with_retry(retry).build()?),
+            Builder::Amazon(builder, names_region) => {
+                let mut builder = aws::with_credentials(aws::with_profile(builder.clone())?)?;
+                if !names_region && self.url.scheme() != "https" {
+                    builder = aws::with_buckets_region(builder, self.url.host_str().unwrap_or_default()).await;
+                }
+                Arc::new(builder.with_retry(retry).build()?)
+            }
+            Builder::Google(builder) => Arc::new(google::with_credentials(builder.clone())?.with_retry(retry).build()?),
+            Builder::Azure(builder) => Arc::new(azure::with_plain_http(builder.clone()).with_retry(retry).build()?),
         })
     }
 
@@ -102,44 +112,8 @@ impl Bucket {
     }
 }
 
-/// Adds what object_store leaves out: the keys and the region of the profile in `~/.aws`, and plain HTTP where the
-/// endpoint asks for it.
-fn as_the_aws_cli(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
-    use AmazonS3ConfigKey::*;
-    let named = std::env::var("AWS_PROFILE").ok().filter(|name| !name.is_empty());
-    let (name, mut profile) = (named.as_deref().unwrap_or("default"), BTreeMap::new());
-    for (variable, file) in [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")] {
-        let path = std::env::var_os(variable)
-            .map(PathBuf::from)
-            .or_else(|| Some(std::env::home_dir()?.join(".aws").join(file)));
-        let Some(path) = path.filter(|path| path.exists()) else { continue };
-        let sections =
-            ini::Ini::load_from_file_noescape(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let section = sections.section(Some(format!("profile {name}"))).or(sections.section(Some(name)));
-        profile.extend(section.into_iter().flatten().map(|(key, value)| (key.to_lowercase(), value.to_owned())));
-    }
-    let is_set = |builder: &AmazonS3Builder, key| builder.get_config_value(&key).is_some();
-    let has_credentials = is_set(&builder, AccessKeyId) || is_set(&builder, WebIdentityTokenFile);
-    if !has_credentials && named.is_some() && !profile.contains_key("aws_access_key_id") {
-        bail!(
-            "the AWS profile `{name}` has no keys. For a role or SSO, run: eval \"$(aws configure export-credentials \
-             --format env)\""
-        );
-    }
-    let keys =
-        [("aws_access_key_id", AccessKeyId), ("aws_secret_access_key", SecretAccessKey), ("aws_session_token", Token)];
-    for (name, key) in
-        keys.into_iter().filter(|_| !has_credentials).chain([("region", Region), ("endpoint_url", Endpoint)])
-    {
-        if let Some(value) = profile.get(name).filter(|_| !is_set(&builder, key)) {
-            builder = builder.with_config(key, value);
-        }
-    }
-    let is_plain = [Endpoint, S3Endpoint]
-        .iter()
-        .filter_map(|key| builder.get_config_value(key))
-        .any(|url| url.starts_with("http://"));
-    Ok(if is_plain { builder.with_config(Client(ClientConfigKey::AllowHttp), "true") } else { builder })
+fn credentials_error(cause: impl std::error::Error + Send + Sync + 'static) -> object_store::Error {
+    object_store::Error::Generic { store: "credentials", source: format!("{:#}", anyhow!(cause)).into() }
 }
 
 /// An error without what may be secret. A URL's query can hold a signature, and a store's answer can quote the request.
