@@ -1,74 +1,98 @@
-"""The report's late ranks, top kernels, lines and operators on Spark, for a job that is more than one machine can read.
+"""The report's JSON on Spark, for a job that is more than one machine can read.
 
 spark-submit [OPTIONS] analysis/spark.py DIR JOB answers.json
 
-It runs the files of `sql/` beside it, as `gputap report` does. DIR is a path or a URL that Spark can read.
+`gputap report` runs on the driver and has Spark run its SQL. DIR is a path or a URL that Spark can read.
 """
 
 import argparse
+import decimal
 import json
+import math
 import re
-from pathlib import Path
+import subprocess
+import sys
 from typing import Any
 
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-SQL = Path(__file__).resolve().with_name("sql")
-TABLES = ["kernels", "kernel_stats", "collectives", "communicators", "devices", "call_sites", "call_site_stats"]
-# A job may lack these, so each comes with the numbers that are read of it.
-OPTIONAL = {
-    "steps": ["step", "duration_ns"],
-    "processes": ["start_ns", "duration_ns"],
-    "gpu_time": ["start_ns", "duration_ns"]
-    + [f"process_{part}_ns" for part in ["compute", "exposed_comm", "exposed_copy", "idle"]],
-}
-# Each reads those before it.
-INPUTS = ["scaling", "members", "waits", "blame", "waited_for", "standouts"]
-SITE_INPUTS = ["sites", "site_times", "peaks", "site_totals"]
 
+class Engine:
+    """Answers the requests that `analysis/src/engine.rs` makes."""
 
-def open_tables(spark: SparkSession, directory: str, job: str) -> None:
-    partition = re.sub(rb"[^A-Za-z0-9._-]", lambda byte: b"%%%02X" % byte[0][0], job.encode()).decode()
-    for table in [*TABLES, *OPTIONAL]:
-        folder = spark._jvm.org.apache.hadoop.fs.Path(f"{directory}/{table}/job={partition}")  # type: ignore[union-attr]
-        has_rows = folder.getFileSystem(spark._jsc.hadoopConfiguration()).exists(folder)
-        if not has_rows and table.startswith("call_site"):
-            continue
-        if has_rows or table not in OPTIONAL:
-            # A job with no rows of a table has no folder in it, but another has.
-            rows = spark.read.option("mergeSchema", True).parquet(str(folder) if has_rows else f"{directory}/{table}")
+    def __init__(self, directory: str, job: str) -> None:
+        # As in gputap's own engine, a division by zero is no error.
+        self.spark = SparkSession.builder.appName("gputap").config("spark.sql.ansi.enabled", False).getOrCreate()
+        self.root = self._qualified(directory)
+        self.partition = re.sub(rb"[^A-Za-z0-9._-]", lambda byte: b"%%%02X" % byte[0][0], job.encode()).decode()
+
+    def _file_system(self, location: str) -> tuple[Any, Any]:
+        path = self.spark._jvm.org.apache.hadoop.fs.Path(location)  # type: ignore[union-attr]
+        return path.getFileSystem(self.spark._jsc.hadoopConfiguration()), path
+
+    def _qualified(self, location: str) -> str:
+        system, path = self._file_system(location)
+        return str(system.makeQualified(path).toString())
+
+    def open(self, table: str, columns: str, files: list[str] | None, rows: list[Any]) -> None:
+        if files is None:
+            folder = f"{self.root}/{table}/job={self.partition}"
+            system, path = self._file_system(folder)
+            paths = [folder] if system.exists(path) else []
         else:
-            rows = spark.sql("SELECT '' AS run, 0 AS pid")
-        missing = [name for name in ["weight", *OPTIONAL.get(table, [])] if name not in rows.columns]
-        rows = rows.selectExpr("*", *(f"CAST(NULL AS BIGINT) AS {name}" for name in missing))
-        (rows if has_rows else rows.limit(0)).createOrReplaceTempView(table)
+            paths = [f"{self.root}/{file}" for file in files]
+        # A column that an older file lacks is null, and a table with no file is empty.
+        whole = self.spark.read.schema(columns).option("recursiveFileLookup", True).parquet(*paths)
+        if rows:
+            whole = whole.union(self.spark.createDataFrame(rows, columns).localCheckpoint())
+        whole.createTempView(table)
+
+    def answer(self, request: dict[str, Any]) -> list[dict[str, Any]]:
+        if "open" in request:
+            self.open(request["open"], request["columns"], request["files"], request["rows"])
+        elif "as" in request:
+            self.spark.sql(request["sql"]).localCheckpoint().createOrReplaceTempView(request["as"])
+        else:
+            rows = self.spark.sql(request["sql"]).collect()
+            return [{name: as_json(value) for name, value in row.asDict().items()} for row in rows]
+        return []
 
 
-def rows_of(spark: SparkSession, analysis: str) -> list[dict[str, Any]]:
-    return [row.asDict() for row in spark.sql((SQL / f"{analysis}.sql").read_text()).collect()]
+def as_json(value: Any) -> Any:
+    if isinstance(value, decimal.Decimal):
+        return int(value) if value.as_tuple().exponent == 0 else float(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("directory")
     parser.add_argument("job")
-    parser.add_argument("answers", type=Path)
+    parser.add_argument("answers")
+    parser.add_argument("--gputap", default="gputap", help="the program, if it is not on the driver's PATH")
     args = parser.parse_args()
 
-    spark = SparkSession.builder.appName("gputap").getOrCreate()
-    open_tables(spark, args.directory, args.job)
-    stored = spark.sql("SELECT count(duration_ns) FROM kernels").collect()[0][0]
-    counted = spark.sql("SELECT coalesce(sum(calls), 0) FROM kernel_stats").collect()[0][0]
-    if not stored and not counted and spark.table("collectives").isEmpty():
-        parser.error(f"{args.directory} has no kernels of the job {args.job}")
-    has_sites = all(spark.catalog.tableExists(table) for table in ["call_sites", "call_site_stats"])
-    for name in INPUTS + (SITE_INPUTS if has_sites else []):
-        spark.sql((SQL / f"{name}.sql").read_text()).localCheckpoint().createOrReplaceTempView(name)
-    kernels = rows_of(spark, "top_kernel_stats" if stored < counted else "top_kernels")
-    answers = {"job": args.job, "late_ranks": rows_of(spark, "late_ranks"), "top_kernels": kernels}
-    for name in ["top_lines", "top_model_lines", "top_operators"]:
-        answers[name] = rows_of(spark, name) if has_sites else []
-    args.answers.write_text(json.dumps(answers, indent=2))
+    engine = Engine(args.directory, args.job)
+    if engine.root.startswith("file:"):
+        location = args.directory if "://" not in args.directory else engine.root.removeprefix("file:")
+    else:
+        location = re.sub(r"^s3[an]:", "s3:", engine.root)
+    command = [args.gputap, "report", "--other-engine", f"--job={args.job}", "--format=json"]
+    command += [f"--output={args.answers}", "--", location]
+    try:
+        report = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
+    except OSError as error:
+        parser.error(f"cannot run {args.gputap}: {error.strerror}. Put it on the driver's PATH, or give --gputap")
+    with report:
+        for line in report.stdout or ():
+            reply: dict[str, Any]
+            try:
+                reply = {"Ok": engine.answer(json.loads(line))}
+            except PySparkException as error:
+                reply = {"Err": str(error)}
+            print(json.dumps(reply), file=report.stdin, flush=True)
+    sys.exit(report.returncode)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ mod counters;
 mod cut;
 mod input_audit;
 mod messages;
+mod other_engine;
 mod outputs;
 mod registry;
 mod rocprofv3;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use gputap_analysis::{Database, Source, Undecodable};
+use gputap_analysis::{Database, OtherEngine, Source, Undecodable};
 use gputap_core::Run;
 use gputap_storage::{StoreConfig, Stored, Verification};
 use gputap_tables::{Completeness, Table, printable};
@@ -68,6 +68,11 @@ impl Place {
         }
     }
 
+    /// A folder or a URL that gputap wrote to.
+    pub(crate) fn of_store(url: &str) -> Self {
+        Self { inputs: vec![url.to_owned()], converted: None }
+    }
+
     pub(crate) fn is_converted(&self) -> bool {
         self.converted.is_some()
     }
@@ -125,6 +130,12 @@ impl Tables {
                 return Err(error);
             }
         }
+    }
+
+    /// Has another engine open the one job's tables.
+    pub(crate) async fn open_in_other_engine(&mut self) -> Result<OtherEngine> {
+        let (stored, local) = self.stored.files(self.job.as_deref().unwrap_or_default()).await?;
+        OtherEngine::open(Some(&stored), &local)
     }
 
     /// What the tables that have been read lack, if any have been.

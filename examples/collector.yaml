@@ -1,5 +1,6 @@
 # An OpenTelemetry Collector between gputap and the back ends: otelcol --config examples/collector.yaml
-# Prometheus must take OTLP (--web.enable-otlp-receiver) and native histograms.
+# Prometheus must take OTLP (--web.enable-otlp-receiver) and native histograms. For Mimir, end its endpoint in /otlp.
+# The defaults of the variables need release 0.110 or later.
 
 receivers:
   otlp:
@@ -14,11 +15,11 @@ processors:
 
 exporters:
   otlphttp/prometheus:
-    endpoint: ${env:PROMETHEUS_URL}/api/v1/otlp
+    endpoint: ${env:PROMETHEUS_URL:-http://localhost:9090}/api/v1/otlp
   otlphttp/traces:
-    endpoint: ${env:TRACES_URL}
+    endpoint: ${env:TRACES_URL:-http://localhost:14318}
   otlphttp/logs:
-    endpoint: ${env:LOGS_URL}
+    endpoint: ${env:LOGS_URL:-http://localhost:3100/otlp}
 
 service:
   pipelines:

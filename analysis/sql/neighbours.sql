@@ -5,7 +5,8 @@ WITH near AS (
         steps.sampled
     FROM slow_steps slow JOIN steps ON slow.run = steps.run AND slow.pid = steps.pid
     WHERE steps.step = slow.step
-        OR (abs(steps.step - slow.step) <= 10 AND steps.step > 0 AND steps.duration_ns <= 1.5 * slow.median_ns)
+        OR (abs(steps.step - slow.step) <= 10 AND steps.step > 0 AND steps.duration_ns <= 1.5 * slow.median_ns
+            AND coalesce(steps.kind, '') = coalesce(slow.kind, ''))
 ),
 -- A step in a sample is compared with others in it, and one outside with others outside.
 alike AS (

@@ -19,7 +19,7 @@ use gputap_tables::Table;
 use object_store::ObjectStore;
 
 use crate::row::Row;
-use crate::{Selection, analyses};
+use crate::{OtherEngine, Selection, analyses};
 
 const STORE: &str = "gputap://store";
 const PARTITIONS: [&str; 2] = ["job", "date"];
@@ -33,6 +33,7 @@ pub struct Database {
     /// For what is spilled, and for the results that several analyses read.
     scratch: tempfile::TempDir,
     job: Option<String>,
+    other: Option<OtherEngine>,
 }
 
 /// The schema is today's declaration, so a table with no file is empty, and a column that a file lacks is null.
@@ -99,14 +100,19 @@ impl Database {
             .set_str("datafusion.execution.spill_compression", "lz4_frame");
         let context = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
         context.register_object_store(&STORE.parse()?, store);
-        Self { context, scratch, job: job.map(str::to_owned) }.with_tables(None)
+        Self { context, scratch, job: job.map(str::to_owned), other: None }.with_tables(None)
+    }
+
+    /// The tables that another engine has opened. Only analyses can be run on them.
+    pub fn on(other: OtherEngine) -> Result<Self> {
+        Ok(Self { context: SessionContext::new(), scratch: scratch_folder()?, job: None, other: Some(other) })
     }
 
     /// The same tables, or a part of them, within the same memory limit. Analyses that run on it at the same time as on
     /// this one do not meet, and it must not outlive this one.
     pub fn part(&self, selection: Option<&Selection>) -> Result<Self> {
         let context = SessionContext::new_with_config_rt(self.context.copied_config(), self.context.runtime_env());
-        Self { context, scratch: scratch_folder()?, job: self.job.clone() }.with_tables(selection)
+        Self { context, scratch: scratch_folder()?, job: self.job.clone(), other: None }.with_tables(selection)
     }
 
     fn with_tables(self, selection: Option<&Selection>) -> Result<Self> {
@@ -139,6 +145,9 @@ impl Database {
 
     /// Makes a result into a table, on disk.
     async fn materialize(&self, name: &str, sql: &str) -> Result<()> {
+        if let Some(other) = &self.other {
+            return other.materialize(name, sql);
+        }
         let (path, mut result) = (self.scratch.path().join(format!("{name}.parquet")), self.query(sql).await?);
         let mut writer = ArrowWriter::try_new(File::create(&path)?, result.schema(), None)?;
         while let Some(batch) = Self::next(&mut result).await? {
@@ -158,7 +167,7 @@ impl Database {
 
     async fn materialize_inputs(&self, name: &str) -> Result<()> {
         for (input, sql) in analyses::inputs(name) {
-            if !self.context.table_exist(input)? {
+            if !self.context.table_exist(input)? && !self.other.as_ref().is_some_and(|other| other.has(input)) {
                 let started = std::time::Instant::now();
                 self.materialize(input, sql).await.with_context(|| format!("the analysis `{input}` failed"))?;
                 tracing::debug!("{input} took {:.1?}", started.elapsed());
@@ -169,6 +178,9 @@ impl Database {
 
     /// Runs a statement whose result is small.
     pub async fn collect(&self, sql: &str) -> Result<Vec<Row>> {
+        if let Some(other) = &self.other {
+            return other.collect(sql);
+        }
         Row::all(&self.query(sql).await?.try_collect::<Vec<_>>().await.map_err(explained)?)
     }
 
@@ -200,7 +212,11 @@ impl Database {
         let is_wanted =
             steps.iter().map(|it| col("step").between(lit(*it.start()), lit(*it.end()))).fold(lit(false), Expr::or);
         let mut whole_tables = Vec::new();
-        for table in [Table::Kernels, Table::Copies, Table::Markers].map(Table::name) {
+        for table in [Table::Kernels, Table::Copies, Table::Markers]
+            .map(Table::name)
+            .into_iter()
+            .filter(|_| self.other.is_none())
+        {
             let narrowed = self.context.table(table).await?.filter(is_wanted.clone())?.into_view();
             whole_tables.extend(self.context.deregister_table(table)?.map(|whole| (table, whole)));
             self.context.register_table(table, narrowed)?;

@@ -59,6 +59,9 @@ pub(crate) struct ReportFlags {
     /// Print the SQL of this analysis, or list them all, and read nothing
     #[arg(long, value_name = "NAME")]
     pub(crate) sql: Option<Option<String>>,
+    /// How `spark.py` has Spark run the SQL
+    #[arg(long, hide = true, requires_all = ["job", "output"])]
+    pub(crate) other_engine: bool,
     #[command(flatten)]
     pub(crate) reading: ReadingFlags,
 }

@@ -9,7 +9,6 @@ use gputap_core::{Run, Stage};
 use gputap_formats::{Inputs, ReadSettings, Recording};
 use gputap_host::DecoderProcess;
 use gputap_storage::Conversion;
-use gputap_tables::grouped;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::arguments::{ConvertFlags, CutFlags, OutputFlags};
@@ -133,6 +132,7 @@ pub(super) fn run(
         processes: recording.process_spans(),
         cut: by_time.described(),
         unknowns: audit.completeness.unknowns.clone(),
+        remarks: recording.remarks(),
     });
     let mut wiring = Wiring {
         conversion,
@@ -143,9 +143,7 @@ pub(super) fn run(
     let (mut pipeline, summary) = super::prepare(&config, &flags.output, &mut wiring, cut, registry)?;
     prepare(&summary);
 
-    let skipped =
-        recording.skipped().iter().map(|(kind, &count)| format!("Not carried over: {} {kind}", grouped(count)));
-    let (mut remarks, rows): (Vec<_>, _) = (skipped.collect(), recording.rows());
+    let (mut remarks, rows) = (recording.remarks(), recording.rows());
     let report = super::block_on(async {
         pipeline.open().await?;
         Ok(pipeline.run(recording.into_source(&run, progress("writing", rows))).await)

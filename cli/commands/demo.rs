@@ -95,7 +95,15 @@ pub(crate) fn demo(flags: &OutputFlags, registry: &Registry) -> Result<ExitCode>
         let memory_limit = MEMORY_LIMIT.parse().map_err(anyhow::Error::msg)?;
         let (job, reading) = (Some(run.job().into()), ReadingFlags { config: flags.config.clone(), memory_limit });
         super::report(
-            &ReportFlags { inputs: vec![place.clone()], job, format: None, output, sql: None, reading },
+            &ReportFlags {
+                inputs: vec![place.clone()],
+                job,
+                format: None,
+                output,
+                sql: None,
+                other_engine: false,
+                reading,
+            },
             registry,
         )?;
         tracing::info!("to explore it in a browser, run: gputap ui {}", shlex::try_quote(&place)?);

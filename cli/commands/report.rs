@@ -67,11 +67,18 @@ pub(crate) fn report(flags: &ReportFlags, registry: &Registry) -> Result<ExitCod
     if let Some(output) = output {
         ensure!(!is_input(output, flags), "{} is an input, and would be overwritten", output.display());
     }
-    let place = Place::find(&flags.inputs, flags.job.as_deref(), &flags.reading, registry)?;
-    let report = super::compute(|| async {
-        let mut tables = place.open(flags.job.as_deref(), true, Table::ALL, &flags.reading).await?;
-        tables.read(async |database, tables| Report::of(&database, tables.source().await?).await).await
-    })?;
+    let report = if let Some(job) = flags.job.as_deref().filter(|_| flags.other_engine) {
+        super::compute(|| async {
+            let (database, source) = crate::other_engine::open(&flags.inputs[0], job, &flags.reading).await?;
+            Report::of(&database, source).await
+        })?
+    } else {
+        let place = Place::find(&flags.inputs, flags.job.as_deref(), &flags.reading, registry)?;
+        super::compute(|| async {
+            let mut tables = place.open(flags.job.as_deref(), true, Table::ALL, &flags.reading).await?;
+            tables.read(async |database, tables| Report::of(&database, tables.source().await?).await).await
+        })?
+    };
     let text = match format {
         ReportFormat::Text => report.page().text(),
         ReportFormat::Json => json(&report)?,

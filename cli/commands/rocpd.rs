@@ -155,8 +155,8 @@ pub(crate) fn summary(flags: &RocpdSummaryFlags, registry: &Registry) -> Result<
             TableFormat::Json => "json",
             TableFormat::Md => "md",
         };
-        let stem = files.output_file.as_ref().map_or_else(String::new, |stem| format!("{stem}_"));
-        let path = files.output_path.join(format!("{stem}{name}.{extension}"));
+        let stem = files.output_file.as_deref().unwrap_or("out");
+        let path = files.output_path.join(format!("{stem}_{name}.{extension}"));
         let written = std::fs::create_dir_all(path.with_file_name(""))
             .and_then(|()| std::fs::write(&path, text(name, rows, format)));
         written.with_context(|| format!("cannot write {}", path.display()))?;

@@ -12,6 +12,11 @@ use crate::{
     TraceCounter,
 };
 
+const STEP_MARKER: &str = r"^(step|ProfilerStep)\b";
+/// The step ranges of vLLM and TensorRT-LLM. SGLang's are named like any other job's.
+pub const SERVING_STEP_MARKER: &str =
+    r"^(execute_(\d+_)?context_\d|gpu_model_runner: forward|\[Executor\] _forward_step)";
+
 /// What is recorded in the job, and how.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -119,6 +124,14 @@ pub struct Capture {
 }
 
 impl Capture {
+    /// What makes a running job's range a step. The servers' names count unless the user has named the steps.
+    pub fn live_step_marker(&self) -> String {
+        match self.step_marker.as_str() {
+            STEP_MARKER => format!("{STEP_MARKER}|{SERVING_STEP_MARKER}"),
+            own => own.to_owned(),
+        }
+    }
+
     /// Whether only samples of the GPU's work are traced.
     pub fn is_sampled(&self) -> bool {
         self.max_overhead.is_some() || self.preset == Preset::Light
@@ -190,7 +203,7 @@ impl Default for Capture {
             preset: Preset::Full,
             sample_every: Period(Duration::from_secs(60)),
             sample_for: Period(Duration::from_secs(3)),
-            step_marker: r"^(step|ProfilerStep)\b".to_owned(),
+            step_marker: STEP_MARKER.to_owned(),
             step_kernel: "multi_tensor_apply".parse().expect("the pattern is valid"),
             call_sites: true,
             native_call_sites: false,

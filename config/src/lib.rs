@@ -16,7 +16,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-pub use capture::{Capture, PauseCalls, Trace};
+pub use capture::{Capture, PauseCalls, SERVING_STEP_MARKER, Trace};
 pub use error::{Error, nearest, ranked};
 pub use hardware::{CounterName, Iterations, LightPattern, MAX_COUNTERS, PcMethod, PcUnit, Preset, TraceCounter};
 pub use options::Options;

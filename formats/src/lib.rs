@@ -21,6 +21,7 @@ mod reading;
 mod rocprof;
 pub mod thread_trace;
 mod writing;
+mod xplane;
 
 pub use catalog::Format;
 pub use common::spreadsheet::escape_formula;

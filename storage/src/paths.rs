@@ -22,8 +22,9 @@ pub fn placeholders(run: &Run) -> [(&'static str, String); 4] {
 
 /// Fills in what depends on the environment alone, and spells out rocprofv3's short forms, such as `%p` for `%pid%`.
 pub fn expand_variables(path: &str) -> String {
-    static WORD: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"%([A-Za-z]{2,}|launch_[a-z]+)%|%([hpjrs])\b|%([hpjrs])_").expect("the pattern is valid"));
+    static WORD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"%([A-Za-z]{2,}|launch_[a-z]+)%|%([hpjrs])\b|%([hpjrs])_").expect("the pattern is valid")
+    });
     let now = chrono::Utc::now();
     let size = ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_NTASKS"];
     let size = size.into_iter().find_map(|name| std::env::var(name).ok()?.parse::<u32>().ok());

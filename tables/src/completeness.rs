@@ -45,7 +45,7 @@ pub struct Completeness {
     pub gaps: Vec<String>,
     /// The reasons why more may be missing.
     pub unknowns: Vec<String>,
-    /// The files that were left out, and the commands that failed.
+    /// The files that were left out, the commands that failed, and what a conversion repaired or passed over.
     pub notes: Vec<String>,
 }
 

@@ -441,7 +441,7 @@ tables! {
         weight: Option<i32>,
     }
 
-    /// A training step.
+    /// A step of training or of inference.
     small Steps = steps of Step {
         /// The name of its range, else `step` or `token`.
         name: Text,
@@ -463,6 +463,10 @@ tables! {
         sampled: Option<bool>,
         /// The `weight` of its kernels.
         weight: Option<i32>,
+        /// In an inference server, what it did: `prefill`, `decode`, `mixed`, `draft`, `verify`, `idle` or `other`.
+        kind: Option<Text>,
+        /// How many tokens that was for, if the server says. For `draft` and `verify`, how many requests.
+        tokens: Option<i64>,
     }
 
     /// Where one GPU's time went in one step, or in one second outside any step. It is worked out before any filter.

@@ -99,3 +99,42 @@ fn a_row_that_ends_before_it_starts_costs_that_row_alone() {
     convert(&scratch, "-i k.csv").success().says("1 record had no usable times");
     assert_eq!(count_and_time(&scratch), (2, 200));
 }
+
+#[test]
+fn ranks_that_were_merged_with_plain_pids_keep_their_own_launches_too() {
+    let text = std::fs::read_to_string(crate::support::repository().join("tests/cases/merged-ranks.json")).unwrap();
+    let plain = regex::Regex::new(r#""\[TP\d+\] (\d+)""#).unwrap().replace_all(&text, "$1");
+    let mut trace: Value = serde_json::from_str(&plain).unwrap();
+    for is_sorted in [false, true] {
+        let scratch = Scratch::new();
+        if is_sorted {
+            trace["traceEvents"].as_array_mut().unwrap().sort_by_key(|event| event["ts"].as_f64().map(|ts| ts as i64));
+        }
+        std::fs::write(scratch.path("a.json"), trace.to_string()).unwrap();
+        convert(&scratch, "-i a.json").success();
+        let kernels = scratch.rows_with_origin::<Kernel>();
+        let seen =
+            kernels.iter().map(|(origin, it)| (origin.pid, it.duration_ns, it.launch_ns.map(|ns| it.start_ns - ns)));
+        assert_eq!(tally(seen), [((4100, Some(100_000), Some(10_000)), 4), ((4101, Some(200_000), Some(10_000)), 4)]);
+    }
+}
+
+#[test]
+fn a_repair_is_said_by_convert_and_by_whatever_reads_its_output_later() {
+    let (scratch, said, report) = case("zero-times.json");
+    let queried = crate::support::Outcome::of(scratch.gputap("query gputap-out").arg("SELECT count(*) FROM kernels"));
+    for text in [said, report["caveats"].to_string(), queried.success().stderr] {
+        assert_eq!(text.matches("1 record had no usable times").count(), 1, "{text}");
+    }
+}
+
+#[test]
+fn a_csv_file_without_a_column_is_refused_by_that_columns_name() {
+    let scratch = Scratch::new();
+    let text =
+        std::fs::read_to_string(crate::support::repository().join("tests/cases/zero-times_kernel_trace.csv")).unwrap();
+    for column in ["Kernel_Name", "End_Timestamp"] {
+        std::fs::write(scratch.path("a.csv"), text.replace(column, "Other")).unwrap();
+        convert(&scratch, "-i a.csv").refused(column);
+    }
+}

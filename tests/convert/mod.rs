@@ -3,8 +3,10 @@
 mod bad_files;
 mod cases;
 mod cuts;
+mod inference;
 mod nsight;
 mod other_readers;
+mod perfetto;
 mod round_trips;
 mod spreadsheets;
 

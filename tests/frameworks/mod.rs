@@ -5,6 +5,7 @@
 mod call_sites;
 mod causes;
 mod interpreters;
+mod jax_traces;
 mod job_comes_first;
 mod launchers;
 mod slurm;

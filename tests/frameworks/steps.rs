@@ -195,3 +195,20 @@ fn steps_keep_their_numbers_across_a_pause() {
     assert_eq!(step_numbers(&scratch, 0), [3, 4, 5]);
     assert_eq!(kernels_by_step(&scratch, "mse_loss"), in_each(3..6, 1));
 }
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn an_inference_server_has_a_step_of_its_kind_for_each_batch() {
+    for (server, tokens) in [("vllm", [1000, 2, 54, 4]), ("sglang", [1000, 2, 1000, 2])] {
+        let scratch = Scratch::new();
+        NEWEST.run(&scratch, &format!("gputap run -- python serves.py {server}"));
+        let mut steps = scratch.rows::<Step>();
+        steps.sort_by_key(|step| step.step);
+        let expected = ["prefill", "decode", "mixed", "decode"].map(Some).into_iter().zip(tokens.map(Some));
+        assert_eq!(Vec::from_iter(steps.iter().map(|it| (it.kind.as_deref(), it.tokens))), Vec::from_iter(expected));
+        assert_eq!(kernels_by_step(&scratch, "tanh"), in_each(0..4, 1));
+        if server == "vllm" {
+            assert_eq!(kernels_by_step(&scratch, "multinomial")[1..], in_each(1..4, 1));
+        }
+    }
+}

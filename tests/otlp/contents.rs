@@ -246,9 +246,16 @@ fn the_dashboard_and_the_manual_name_only_what_is_sent_while_the_job_runs() {
         "instance",
         "__rate_interval",
     ];
-    let words = queries
-        .iter()
-        .flat_map(|query| query.as_str().unwrap().split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
+    // Prometheus adds the unit to a name, and Mimir does not.
+    let by_name = regex::Regex::new(r#"__name__=~"(\w+)\((\w+)\)\?""#).unwrap();
+    let queries = Vec::from_iter(queries.iter().map(|query| query.as_str().unwrap()));
+    for query in &queries {
+        let names = Vec::from_iter(by_name.captures_iter(query).map(|it| it[1].to_owned()));
+        let is_sent = |name: &String| all.keys().any(|key| key.0.replace('.', "_") == *name);
+        assert!(!names.is_empty() && names.iter().all(is_sent), "{query}");
+    }
+    let queries = Vec::from_iter(queries.iter().map(|query| by_name.replace_all(query, "$1$2")));
+    let words = queries.iter().flat_map(|query| query.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
     let asked: Vec<_> =
         words.filter(|word| word.starts_with(|c: char| !c.is_ascii_digit()) && !own.contains(word)).collect();
     assert!(asked.len() > 10);

@@ -71,44 +71,54 @@ fn of_1024_ranks_the_slow_ones_are_named_and_spark_agrees() {
     named.sort_unstable();
     assert_eq!((named, each(&ours["late_ranks"], "cause")), (vec![90, 517], json!(["kernels", "kernels"])));
     assert!(ours["late_ranks"][0]["passed_on_ns"].as_i64() > Some(0));
-    assert_spark_agrees(&scratch, "a@1", &ours);
+    let log = assert_spark_agrees(&scratch, "a@1", &ours, "local-cluster[2,1,1024]");
+    assert!(log.contains("executor 0") && log.contains("executor 1"));
 }
 
 #[test]
 #[ignore = "needs Spark and Java"]
-fn spark_finds_the_same_lines_and_operators() {
+fn spark_gives_the_same_report_of_a_job_with_lines_and_causes() {
     let scratch = Scratch::new();
     Outcome::of(&mut scratch.gputap("demo --job shown")).success();
     let ours = report(&scratch, "");
     assert!(ours["top_lines"][0].is_object() && ours["top_operators"][1]["share_of_peak"].is_number());
-    assert_spark_agrees(&scratch, "shown", &ours);
+    assert_spark_agrees(&scratch, "shown", &ours, "local[2]");
 }
 
-fn assert_spark_agrees(scratch: &Scratch, job: &str, ours: &Value) {
+/// The places at which two reports differ. Sums of floats depend on their order.
+fn differences(ours: &Value, theirs: &Value, place: &str) -> Vec<String> {
+    match (ours, theirs) {
+        (Value::Object(a), Value::Object(b)) if a.len() == b.len() => {
+            a.iter().flat_map(|(key, own)| differences(own, &theirs[key], &format!("{place}.{key}"))).collect()
+        }
+        (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
+            (0..a.len()).flat_map(|index| differences(&a[index], &b[index], &format!("{place}[{index}]"))).collect()
+        }
+        _ => {
+            let floats = ours.as_f64().zip(theirs.as_f64()).filter(|_| ours.is_f64() || theirs.is_f64());
+            let is_same = ours == theirs || floats.is_some_and(|(a, b)| (a - b).abs() <= 1e-8 * a.abs());
+            Vec::from_iter((!is_same).then(|| format!("{place}: {ours} and {theirs}")))
+        }
+    }
+}
+
+/// Returns Spark's log.
+fn assert_spark_agrees(scratch: &Scratch, job: &str, ours: &Value, master: &str) -> String {
     let mut spark = scratch.command(tool("spark-submit"));
     spark.env("PYSPARK_PYTHON", tool("python")).env("PYSPARK_DRIVER_PYTHON", tool("python"));
     spark.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_LOCAL_HOSTNAME", "localhost");
-    spark.env("SPARK_SCALA_VERSION", "2.13").args(["--master", "local-cluster[2,1,1024]"]);
-    for setting in
-        ["ui.enabled=false", "sql.shuffle.partitions=4", "scheduler.minRegisteredResourcesRatio=1", "cores.max=2"]
-    {
+    spark.env("SPARK_SCALA_VERSION", "2.13").args(["--master", master]);
+    let for_little_data = ["ui.enabled=false", "sql.shuffle.partitions=2", "sql.codegen.wholeStage=false"];
+    let quick_start =
+        ["driver", "executor"].map(|it| format!("{it}.extraJavaOptions=-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"));
+    let cluster = ["scheduler.minRegisteredResourcesRatio=1", "cores.max=2"];
+    for setting in for_little_data.into_iter().chain(cluster).chain(quick_start.iter().map(String::as_str)) {
         spark.arg("--conf").arg(format!("spark.{setting}"));
     }
-    let outcome =
-        Outcome::of(spark.arg(repository().join("analysis/spark.py")).args(["gputap-out", job, "answers.json"]))
-            .success();
-    ["executor 0", "executor 1"]
-        .into_iter()
-        .for_each(|executor| assert!(outcome.stderr.contains(executor), "{executor}"));
+    spark.arg(repository().join("analysis/spark.py")).args(["gputap-out", job, "answers.json"]);
+    let outcome = Outcome::of(spark.args(["--gputap", env!("CARGO_BIN_EXE_gputap")])).success();
     let theirs: Value = serde_json::from_slice(&std::fs::read(scratch.path("answers.json")).unwrap()).unwrap();
-    for list in ["late_ranks", "top_kernels", "top_lines", "top_operators"] {
-        assert_eq!(ours[list].as_array().map(Vec::len), theirs[list].as_array().map(Vec::len));
-        for (index, row) in theirs[list].as_array().unwrap().iter().enumerate() {
-            for (key, value) in row.as_object().unwrap() {
-                let own = &ours[list][index][key];
-                let is_close = own.as_f64().zip(value.as_f64()).is_some_and(|(a, b)| (a - b).abs() <= 1e-8 * a.abs());
-                assert!(own == value || is_close, "{list} {index} {key}: {own} and {value}");
-            }
-        }
-    }
+    let found = differences(ours, &theirs, "");
+    assert!(found.is_empty(), "{}", found[..found.len().min(20)].join("\n"));
+    outcome.stderr
 }

@@ -138,8 +138,8 @@ fn databases_are_merged_summed_up_and_cut_between_markers() {
     assert_eq!(sheet(&scratch, "sums/s_kernels_summary_by_rank.csv").len(), 8);
     assert!(column(&scratch, "sums/s_domain_summary.csv", "Name").contains(&"HIP".to_owned()));
     said(&scratch, "summary -i a_results.db -f html -d only --region-categories KERNEL");
-    assert_eq!(crate::support::files(&scratch.path("only")), [scratch.path("only/kernels_summary.html")]);
-    assert_has(&std::fs::read_to_string(scratch.path("only/kernels_summary.html")).unwrap(), "<td>=&lt;b&gt;</td>");
+    assert_eq!(crate::support::files(&scratch.path("only")), [scratch.path("only/out_kernels_summary.html")]);
+    assert_has(&std::fs::read_to_string(scratch.path("only/out_kernels_summary.html")).unwrap(), "<td>=&lt;b&gt;</td>");
     assert_has(&said(&scratch, "summary -i a_results.db"), "| gemm(float*) |     1 |            3000 |");
 
     said(&scratch, "convert -i a_results.db --start-marker begin --end-marker end --inclusive false -d cut");

@@ -83,7 +83,14 @@ impl Report {
         };
         let chart = Chart { points: self.step_times.iter().map(point).collect(), median_ns: steps.number("p50_ns") };
         let figures = Block::Figures(head.into_iter().zip(cells).collect());
-        [figures].into_iter().chain((chart.points.len() > 1).then_some(Block::Chart(chart))).collect()
+        let of_kind = |row: &Row| {
+            let [total, p50, p90, p99, max] =
+                ["total_ns", "p50_ns", "p90_ns", "p99_ns", "max_ns"].map(|it| row.time(it));
+            Line::of([row.text("kind"), row.count("count"), total, p50, p90, p99, max])
+        };
+        let head = ["kind", "steps", "time", "median", "90th", "99th", "slowest"];
+        let kinds = Block::table(head, self.step_kinds.iter().map(of_kind));
+        [figures].into_iter().chain(kinds).chain((chart.points.len() > 1).then_some(Block::Chart(chart))).collect()
     }
 
     fn slow_steps(&self) -> Vec<Block> {

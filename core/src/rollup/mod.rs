@@ -16,6 +16,7 @@ mod step_bounds;
 #[cfg(test)]
 mod tests;
 mod untraced;
+mod usual_steps;
 mod work;
 
 use std::time::{Duration, Instant};

@@ -1,7 +1,6 @@
 //! The rollup of one process: reads its batches, and decides when a stretch of its time is complete.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -20,17 +19,16 @@ use super::rows::RollupRows;
 use super::samples::Samples;
 use super::step_bounds::{Bounds, ClosedStep, Extent, StepBounds};
 use super::untraced::Stretches;
+use super::usual_steps::UsualSteps;
 use super::work::{Kind, Work, WorkQueue};
 use crate::lateness::complete_at;
+use crate::steps::serving::Workload;
 
 /// A shorter range cannot be around another thread's launch.
 const MIN_RANGE_NS: i64 = 10_000;
 /// The host runs at most this far ahead of the GPU, so spans that ended earlier than that are of no more use.
 const HOST_LEAD_NS: i64 = 5_000_000_000;
 const MAX_SPANS: usize = 1 << 15;
-/// A step is slow from this many times the median of the steps just before it.
-const SLOW_STEP: f64 = 1.5;
-const COMPARED_STEPS: usize = 21;
 /// A process that has had no work and no step keeps its samples once they are this old.
 const LONE_SAMPLE_NS: i64 = 30_000_000_000;
 
@@ -66,7 +64,7 @@ pub struct ProcessRollup {
     call_sites: CallSiteTotals,
     idle: Idle,
     phases: Phases,
-    recent_steps_ns: VecDeque<i64>,
+    usual_steps: UsualSteps,
     /// Whether no work has come, although it would have if there were any.
     is_without_work: bool,
     /// When the first rows came that `gaps`, `ranges` and `call_sites` may still hold.
@@ -265,6 +263,7 @@ impl ProcessRollup {
     fn add_markers(&mut self, batch: &Batch, rows: Range<usize>) {
         let Some(markers) = batch.columns::<Marker>() else { return };
         let is_range = markers.kind.map(|kind| kind == "range" || kind == "span");
+        let workloads = Vec::from_iter(markers.name.dictionary().map(Workload::named));
         let mut totals = NameTotals::new(&markers.name);
         for row in rows {
             let start_ns = markers.start_ns.values()[row];
@@ -281,6 +280,11 @@ impl ProcessRollup {
             let Some(duration_ns) = markers.duration_ns.get(row) else { continue };
             let name = || markers.name.text(row).cloned().unwrap_or_default();
             let is_step = markers.is_step.is_set(row);
+            if let Some((step, workload)) =
+                markers.step.get(row).zip(markers.name.key(row).and_then(|key| workloads[key].as_ref()))
+            {
+                self.steps.describe(step, workload);
+            }
             if is_step {
                 self.ranges.add(RangeStat { name: name(), start_ns, ..RangeStat::default() }, true);
             } else if let Some(total) = totals.of(row, start_ns) {
@@ -412,18 +416,8 @@ impl ProcessRollup {
                 .write_named((i64::MIN, bounds.start_ns), &Phase { start_ns: bounds.start_ns, ..Phase::default() });
         }
         self.breakdown.add_boundary(bounds.start_ns, Some(bounds.step));
-        let excess_ns = self.excess_ns(bounds.end_ns.saturating_sub(bounds.start_ns));
+        let excess_ns = self.usual_steps.excess_ns(bounds.class, bounds.end_ns.saturating_sub(bounds.start_ns));
         self.idle.add_boundary(Boundary { at_ns: bounds.start_ns, step: Some(bounds.step), excess_ns });
-    }
-
-    /// By how much a slow step is longer than usual, and 0 for any other.
-    fn excess_ns(&mut self, step_ns: i64) -> i64 {
-        let mut recent_ns = Vec::from_iter(self.recent_steps_ns.iter().copied());
-        self.recent_steps_ns.pop_front_if(|_| recent_ns.len() == COMPARED_STEPS);
-        self.recent_steps_ns.push_back(step_ns);
-        recent_ns.sort_unstable();
-        let usual_ns = recent_ns.get(recent_ns.len().saturating_sub(1) / 2);
-        usual_ns.filter(|&&ns| step_ns as f64 > SLOW_STEP * ns as f64).map_or(0, |&ns| step_ns.saturating_sub(ns))
     }
 
     fn close_step(&mut self, ClosedStep { bounds, row, lacks_work, has_work }: ClosedStep, ranges: &[&HostSpan]) {

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use gputap_tables::Step;
 
+use crate::steps::serving::{StepClass, Workload};
+
 /// How much longer a step waits for work that it is known to have launched, as when the GPU is seconds behind the host.
 const LAUNCHED_WORK_TIMEOUT: Duration = Duration::from_secs(30);
 /// The same once a later step's work has come. Each launching thread has a buffer of its own in the vendor's library.
@@ -48,6 +50,7 @@ impl Default for Extent {
 struct OpenStep {
     row: Option<Step>,
     work: Extent,
+    workload: Option<Workload>,
     /// When no more of it is expected. `None` in a recording.
     complete_at: Option<Instant>,
 }
@@ -58,6 +61,7 @@ pub(super) struct Bounds {
     pub(super) step: i64,
     pub(super) start_ns: i64,
     pub(super) end_ns: i64,
+    pub(super) class: StepClass,
 }
 
 /// A step of which no more is expected.
@@ -109,6 +113,13 @@ impl StepBounds {
         }
     }
 
+    /// Takes what a range in a step says of it.
+    pub(super) fn describe(&mut self, step: i64, workload: &Workload) {
+        if let Some(open) = self.step(step, None) {
+            open.workload.get_or_insert_with(|| workload.clone());
+        }
+    }
+
     pub(super) fn add_launches(&mut self, step: i64, count: i64) {
         if Some(step) > self.last_closed && self.launches.len() < MAX_LAUNCHING_STEPS {
             *self.launches.entry(step).or_default() += count;
@@ -116,7 +127,10 @@ impl StepBounds {
     }
 
     /// Gives the row back if its step is closed or has a row already.
-    pub(super) fn add_row(&mut self, row: Step, complete_at: Option<Instant>) -> Option<Step> {
+    pub(super) fn add_row(&mut self, mut row: Step, complete_at: Option<Instant>) -> Option<Step> {
+        if let Some(Workload { kind, tokens }) = Workload::named(&row.name) {
+            (row.kind, row.tokens) = (Some(kind), tokens);
+        }
         match self.step(row.step, complete_at) {
             Some(open) if open.row.is_none() => open.row.replace(row),
             _ => Some(row),
@@ -126,11 +140,17 @@ impl StepBounds {
     /// The bounds of the first open step by what has arrived, and when its work ends.
     fn first_with_work_end(&self) -> Option<(Bounds, Option<i64>)> {
         let mut steps = self.open.iter();
-        let (&step, OpenStep { row, work, .. }) = steps.next()?;
+        let (&step, OpenStep { row, work, workload, .. }) = steps.next()?;
+        let class = match (row, workload) {
+            (Some(Step { kind: Some(kind), tokens, .. }), _) | (_, Some(Workload { kind, tokens })) => {
+                StepClass::of(Some(kind), *tokens)
+            }
+            _ => StepClass::default(),
+        };
         let range = row.as_ref().map(|row| (row.start_ns, row.start_ns.saturating_add(row.duration_ns.unwrap_or(0))));
         if work.first_ns == i64::MAX {
             let (start_ns, end_ns) = range.unwrap_or_default();
-            return Some((Bounds { step, start_ns, end_ns }, None));
+            return Some((Bounds { step, start_ns, end_ns, class }, None));
         }
         // Work that runs on beside the next step's, such as a long copy, does not lengthen this one.
         let next_begins_ns = steps.next().map_or(i64::MAX, |(_, next)| next.work.first_kernel_ns);
@@ -141,7 +161,7 @@ impl StepBounds {
             Some((start_ns, end_ns)) => (previous_ns.map_or(start_ns, |it| it.max(start_ns)), end_ns.max(work_end_ns)),
             None => (previous_ns.unwrap_or(work.first_ns), work_end_ns),
         };
-        Some((Bounds { step, start_ns: start_ns.min(end_ns), end_ns }, Some(work_end_ns)))
+        Some((Bounds { step, start_ns: start_ns.min(end_ns), end_ns, class }, Some(work_end_ns)))
     }
 
     /// The bounds of the first open step, by what has arrived.
@@ -170,7 +190,7 @@ impl StepBounds {
 
     pub(super) fn close_first(&mut self) -> Option<ClosedStep> {
         let (bounds, work_end_ns) = self.first_with_work_end()?;
-        let (step, OpenStep { mut row, work, .. }) = self.open.pop_first()?;
+        let (step, OpenStep { mut row, work, workload, .. }) = self.open.pop_first()?;
         self.last_closed = Some(step);
         self.launches.extract_if(..=step, |_, _| true).for_each(drop);
         self.last_work_end_ns = work_end_ns;
@@ -180,6 +200,9 @@ impl StepBounds {
         }
         if let Some(row) = &mut row {
             row.weight = row.weight.or(work.weight);
+            if let Some(Workload { kind, tokens }) = workload.filter(|_| row.kind.is_none()) {
+                (row.kind, row.tokens) = (Some(kind), tokens);
+            }
         }
         let lacks_work = row.as_ref().is_some_and(|row| row.launches > Some(work.kernels));
         Some(ClosedStep { bounds, row, lacks_work, has_work: work_end_ns.is_some() })

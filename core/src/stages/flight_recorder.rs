@@ -10,13 +10,14 @@ use gputap_tables::{Batch, Origin, Process, Step};
 use serde::Deserialize;
 
 use crate::pipeline::HELD_BYTES;
+use crate::steps::serving::StepClass;
 use crate::{DumpListener, Emitter, Stage};
 
 /// A step is compared with the median of up to this many before it.
 const HISTORY: usize = 100;
 /// With fewer than this, the job is still warming up.
 const WARM_UP: usize = 10;
-const MAX_PROCESSES: usize = 4096;
+const MAX_HISTORIES: usize = 4096;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -64,8 +65,8 @@ struct Recorder {
     lag: Duration,
     held: VecDeque<(Instant, Batch)>,
     bytes: usize,
-    /// The durations of each process's latest steps.
-    steps: HashMap<Origin, VecDeque<i64>>,
+    /// The durations of each process's latest steps, by their class.
+    steps: HashMap<(Origin, StepClass), VecDeque<i64>>,
     dumps: DumpListener,
     /// Rows from before an event still come for a while after it, and go straight on.
     open_until: Option<Instant>,
@@ -85,11 +86,11 @@ impl Recorder {
     }
 
     /// The median of the steps before it, if this one is slow.
-    fn median_if_slow(&mut self, origin: Origin, duration_ns: i64) -> Option<i64> {
-        if self.steps.len() >= MAX_PROCESSES && !self.steps.contains_key(&origin) {
+    fn median_if_slow(&mut self, alike: (Origin, StepClass), duration_ns: i64) -> Option<i64> {
+        if self.steps.len() >= MAX_HISTORIES && !self.steps.contains_key(&alike) {
             self.steps.clear();
         }
-        let history = self.steps.entry(origin).or_default();
+        let history = self.steps.entry(alike).or_default();
         let mut before = Vec::from_iter(history.iter().copied());
         history.drain(..history.len().saturating_sub(HISTORY - 1));
         history.push_back(duration_ns);
@@ -105,17 +106,17 @@ impl Stage for Recorder {
     }
 
     fn process(&mut self, batch: Batch, out: &mut Emitter) -> Result<()> {
-        for (origin, Step { step, duration_ns, .. }) in batch.rows() {
-            let rank = origin.rank;
+        for (origin, Step { step, duration_ns, kind, tokens, .. }) in batch.rows() {
+            let (rank, class) = (origin.rank, StepClass::of(kind.as_ref(), tokens));
             if let Some((duration_ns, median_ns)) =
-                duration_ns.and_then(|ns| Some((ns, self.median_if_slow(origin, ns)?)))
+                duration_ns.and_then(|ns| Some((ns, self.median_if_slow((origin, class), ns)?)))
             {
                 let ratio = duration_ns as f64 / median_ns as f64;
                 self.write_out(|| format!("step {step} of rank {rank} took {ratio:.1} times as long as usual"), out);
             }
         }
         for (origin, Process { ended, .. }) in batch.rows() {
-            self.steps.remove(&origin);
+            self.steps.retain(|alike, _| alike.0 != origin);
             if ended.is_some_and(|how| how == "signal" || how == "abrupt") {
                 self.write_out(|| format!("process {} has died", origin.pid), out);
             }

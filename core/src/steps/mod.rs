@@ -8,6 +8,7 @@ mod kernels;
 mod optimizer;
 mod period;
 mod reported;
+pub(crate) mod serving;
 #[cfg(test)]
 mod tests;
 mod timeline;

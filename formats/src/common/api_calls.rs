@@ -1,6 +1,6 @@
 //! Classifies API calls: the family that a call is filed under, and whether it gives the GPU work.
 
-use gputap_tables::Marker;
+use gputap_tables::{Marker, Text, text};
 
 /// A family of APIs, as rocprofv3 groups them.
 pub(crate) struct ApiFamily {
@@ -52,6 +52,18 @@ impl ApiFamily {
         let kinds = Self::of(domain).kinds;
         kinds.iter().find(|kind| kind.domains.contains(&domain)).unwrap_or(&kinds[0]).name
     }
+}
+
+/// The domain of a function of CUDA or HIP, for a file that gives only its name.
+pub(crate) fn domain_of_function(name: &str) -> Option<Text> {
+    let prefixes = [
+        ("cuda", text!("cuda_runtime")),
+        ("cu", text!("cuda_driver")),
+        ("hip", text!("hip_runtime")),
+        ("__hip", text!("hip_compiler")),
+    ];
+    let has = |prefix: &str| name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(char::is_uppercase));
+    prefixes.into_iter().find(|it| has(it.0)).map(|it| it.1)
 }
 
 /// Whether a call to this function can give the GPU work. In a trace of HSA, the call that launches a kernel is the

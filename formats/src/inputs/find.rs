@@ -13,7 +13,7 @@ use crate::thread_trace;
 
 const MAX_DEPTH: usize = 16;
 const SUPPORTED: &str = "gputap reads rocpd databases, rocprofv3's CSV and JSON, torch.profiler traces, Nsight \
-    Systems' SQLite exports, AMD's thread traces, Arm NN's captures and its own Parquet and \
+    Systems' SQLite exports, `.xplane.pb`, Perfetto traces, AMD's thread traces, Arm NN's captures and its own Parquet and \
     JSON lines, with text in UTF-8";
 
 #[derive(Default)]

@@ -16,7 +16,15 @@ fn is_in_csv_set(file: &InputFile) -> bool {
 
 /// A pattern such as `/out/1234*`, which all files of the same run share.
 fn run_pattern(file: &InputFile) -> PathBuf {
-    const SUFFIXES: [&str; 4] = ["_results.db", "_results.json", "_results.jsonl", "_results.trace.json"];
+    const SUFFIXES: [&str; 7] = [
+        "_results.db",
+        "_results.json",
+        "_results.jsonl",
+        "_results.trace.json",
+        "_results.pftrace",
+        ".xplane.pb",
+        ".trace.json",
+    ];
     let name = name_without_gz(file);
     let stem = if is_in_csv_set(file) {
         csv::stem(&name)
@@ -32,7 +40,10 @@ pub(super) fn remove_copies(files: &mut Vec<InputFile>) {
     let (mut parquet_files, mut other_files) = (HashSet::new(), HashSet::new());
     files.retain(|file| {
         let is_new = if file.format == InputFormat::Parquet {
-            parquet_files.insert((name_without_gz(file), file.bytes))
+            // Only the names of merged files repeat within a store.
+            let name = name_without_gz(file);
+            let folders = file.path.iter().rev().skip(1).take(if name.starts_with("merged-") { 3 } else { 0 });
+            parquet_files.insert((PathBuf::from_iter(folders), name, file.bytes))
         } else {
             other_files.insert((name_without_gz(file), run_pattern(file)))
         };
@@ -57,7 +68,11 @@ pub(super) fn group_by_run(files: Vec<InputFile>) -> Vec<Vec<InputFile>> {
     }
     // rocprofv3 can write one run in several formats at once. Only the best of them is read.
     for group in &mut groups {
-        group.sort_by_key(|file| (is_in_csv_set(file), file.format));
+        group.sort_by_key(|file| (file.format == InputFormat::Perfetto, is_in_csv_set(file), file.format));
+        // A Perfetto trace holds the least.
+        if group.len() > 1 && is_in_csv_set(&group[0]) {
+            group.retain(is_in_csv_set);
+        }
         if let [best, _, ..] = &group[..]
             && !is_in_csv_set(best)
         {

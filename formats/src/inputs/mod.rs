@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::reading::{InputFile, InputFormat, Progress, ReadSettings, Recording, sqlite};
-use crate::{armnn, jsonl, kineto, nsight, parquet, rocprof};
+use crate::{armnn, jsonl, kineto, nsight, parquet, perfetto, rocprof, xplane};
 
 /// The files to convert.
 pub struct Inputs {
@@ -89,6 +89,8 @@ fn read_file(file: &InputFile, progress: &Progress, recording: &mut Recording) -
         InputFormat::NsightReport => file.with_plain_file(progress, |path| nsight::read_report(path, recording)),
         InputFormat::RocprofJson => rocprof::json::read(file, progress, recording),
         InputFormat::Kineto => kineto::read(file.stream(progress)?, recording),
+        InputFormat::XPlane => xplane::read(file, progress, recording),
+        InputFormat::Perfetto => perfetto::read(file.stream(progress)?, recording),
         InputFormat::ArmNn => armnn::read(file.stream(progress)?, recording),
         InputFormat::JsonLines => jsonl::read(file.stream(progress)?, recording),
         InputFormat::Csv => unreachable!("CSV files are read as a set"),

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::reading::{InputFile, InputFormat};
 use crate::rocprof::csv;
-use crate::{armnn, nsight};
+use crate::{armnn, nsight, perfetto, xplane};
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
@@ -40,8 +40,11 @@ fn format(path: &Path, head: &[u8]) -> Option<InputFormat> {
         Some(InputFormat::NsightReport)
     } else if armnn::codec::recognizes(head) {
         Some(InputFormat::ArmNn)
+    } else if xplane::recognizes(head) {
+        Some(InputFormat::XPlane)
     } else {
-        json_format(path, head).or_else(|| csv::recognizes(head).then_some(InputFormat::Csv))
+        let text = json_format(path, head).or_else(|| csv::recognizes(head).then_some(InputFormat::Csv));
+        text.or_else(|| perfetto::recognizes(head).then_some(InputFormat::Perfetto))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod event;
+mod merged;
 mod number;
 mod read;
 mod scopes;

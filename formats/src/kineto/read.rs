@@ -10,14 +10,13 @@ use serde::Deserialize;
 
 use super::collectives::CollectiveCall;
 use super::event::{Arguments, Event};
+use super::merged::Unlabelled;
 use super::number::Integer;
 use super::streams::Streams;
 use super::{NOTE_EVENT, native_columns};
 use crate::reading::json::JsonWalker;
-use crate::reading::{Recording, Repair, shift_start};
+use crate::reading::{MIN_UNIX_NS, Recording, Repair, shift_start};
 
-/// A later time than this, which is in 2001, is Unix time. No clock that counts from boot gets so far.
-const MIN_UNIX_NS: i64 = 1_000_000_000_000_000_000;
 const MAX_NAMES: usize = 10_000;
 
 #[derive(Clone, Deserialize)]
@@ -60,6 +59,7 @@ struct Reader {
     foreign: BTreeMap<String, usize>,
     /// By the same labels.
     pids: BTreeMap<String, i64>,
+    unlabelled: Unlabelled,
     streams: Streams,
     rank: Option<i32>,
     world_size: Option<i32>,
@@ -110,8 +110,11 @@ impl Reader {
         {
             self.has_unix_clock |= start_ns > MIN_UNIX_NS;
         }
-        let label = &event.pid.label;
-        if let (AnyRow::ApiCall(_) | AnyRow::Marker(_), Some(pid)) = (&row, event.pid.number.0)
+        let is_on_host = matches!(row, AnyRow::ApiCall(_) | AnyRow::Marker(_));
+        let is_plain = event.pid.label.is_empty() && args.gputap.is_none();
+        let label =
+            &if is_plain { self.unlabelled.label(event.pid.number.0, is_on_host) } else { event.pid.label.clone() };
+        if let (true, Some(pid)) = (is_on_host, event.pid.number.0)
             && !self.pids.contains_key(label)
             && self.pids.len() < MAX_NAMES
         {
@@ -196,7 +199,9 @@ impl Reader {
             recording.add(process, row.into())?;
         }
         let mut named = BTreeSet::new();
-        for TrackName { pid, tid, name, .. } in self.names.iter().filter(|name| name.label == label).cloned() {
+        for TrackName { pid, tid, name, .. } in
+            self.names.iter().filter(|name| name.label == label || name.label.is_empty()).cloned()
+        {
             if Some(pid) != own_pid || !named.insert(tid) {
                 continue;
             }

@@ -28,8 +28,10 @@ pub(crate) enum InputFormat {
     Sqlite,
     RocprofJson,
     JsonLines,
+    XPlane,
     Kineto,
     Csv,
+    Perfetto,
     ArmNn,
     NsightReport,
 }

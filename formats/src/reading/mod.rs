@@ -7,6 +7,7 @@ mod extras;
 mod file;
 pub(crate) mod json;
 mod process;
+pub(crate) mod protobuf;
 mod recording;
 mod repair;
 mod replay;
@@ -18,3 +19,6 @@ pub(crate) use file::{InputFile, InputFormat, MAX_RECORD_BYTES, Progress, skip_b
 pub(crate) use recording::Repair;
 pub use recording::{ReadSettings, Recording};
 pub(crate) use replay::shift_start;
+
+/// A later time than this, which is in 2001, is Unix time. No clock that counts from boot gets so far.
+pub(crate) const MIN_UNIX_NS: i64 = 1_000_000_000_000_000_000;

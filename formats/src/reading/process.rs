@@ -10,6 +10,9 @@ use regex::Regex;
 /// The first start and the last end of some rows, in nanoseconds.
 pub(super) type TimeSpan = (i64, i64);
 
+pub(super) static SERVING_STEP: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(gputap_config::SERVING_STEP_MARKER).expect("the pattern is valid"));
+
 /// What is known of one process of the input.
 #[derive(Default)]
 pub(crate) struct ProcessInfo {
@@ -42,6 +45,8 @@ pub(crate) struct ProcessInfo {
     pub(super) wanted_markers: HashMap<Text, (i64, u64)>,
     /// How many of its ranges are named like steps.
     pub(super) steps: i64,
+    /// The same of an inference server's names, which count where there are no others.
+    pub(super) serving_steps: i64,
     /// Whether its profiler writes a file for each cycle of a schedule.
     pub(crate) may_have_cycles: bool,
     pub(super) cycle: Option<LaterCycle>,
@@ -105,7 +110,8 @@ pub(super) fn join_cycles(processes: &mut [ProcessInfo]) {
         );
         process.cycle = latest.get(&key).copied().filter(|earlier| earlier.after_ns <= start_ns);
         let (first, first_step) = process.cycle.map_or((index, 0), |cycle| (cycle.first, cycle.first_step));
-        latest.insert(key, LaterCycle { first, first_step: first_step + process.steps, after_ns: end_ns });
+        let steps = if process.steps > 0 { process.steps } else { process.serving_steps };
+        latest.insert(key, LaterCycle { first, first_step: first_step + steps, after_ns: end_ns });
     }
 }
 

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
-use gputap_tables::{AnyRow, Kernel, Loss, Origin, Text, Transfer, counted, printable, text};
+use gputap_tables::{AnyRow, Kernel, Loss, Origin, Text, Transfer, counted, grouped, printable, text};
 
 use super::file::{InputFile, InputFormat};
-use super::process::{ProcessInfo, assign_ranks, exclude_duplicates, join_cycles};
+use super::process::{ProcessInfo, SERVING_STEP, assign_ranks, exclude_duplicates, join_cycles};
 use super::shift_start;
 use super::sort::Sorter;
 
@@ -171,9 +171,6 @@ impl Recording {
         exclude_duplicates(&mut self.processes);
         join_cycles(&mut self.processes);
         assign_ranks(&mut self.processes);
-        for (repair, &count) in self.repairs.iter().filter(|(_, count)| **count > 0) {
-            tracing::warn!("{} {}", counted(count, "record", "records"), repair.in_words());
-        }
         Ok(())
     }
 
@@ -304,6 +301,7 @@ impl Recording {
             AnyRow::Counter(_) | AnyRow::PcSample(_) => info.has_dispatch_data = true,
             AnyRow::Marker(marker) if !info.is_correlated => {
                 info.steps += i64::from(self.settings.step_marker.is_match(&marker.name));
+                info.serving_steps += i64::from(SERVING_STEP.is_match(&marker.name));
             }
             AnyRow::Kernel(Kernel { start_ns, duration_ns, .. })
             | AnyRow::Transfer(Transfer { start_ns, duration_ns, .. })
@@ -426,8 +424,12 @@ impl Recording {
         self.rows
     }
 
-    /// The kinds of record that are not carried over, with their counts.
-    pub fn skipped(&self) -> &BTreeMap<String, u64> {
-        &self.skipped
+    /// What was repaired, and the kinds of record that are not carried over, as sentences with no full stop.
+    pub fn remarks(&self) -> Vec<String> {
+        let repairs = self.repairs.iter().filter(|(_, count)| **count > 0);
+        let repairs =
+            repairs.map(|(repair, &count)| format!("{} {}", counted(count, "record", "records"), repair.in_words()));
+        let skipped = self.skipped.iter().map(|(kind, &count)| format!("Not carried over: {} {kind}", grouped(count)));
+        repairs.chain(skipped).collect()
     }
 }

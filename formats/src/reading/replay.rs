@@ -5,7 +5,7 @@ use gputap_core::correlate::{Correlator, Delivery, Launch, LaunchBudget, RangeTr
 use gputap_core::{Run, Source, SourceOutput};
 use gputap_tables::{AnyRow, ApiCall, Origin, Phase, Process, text};
 
-use super::process::ProcessInfo;
+use super::process::{ProcessInfo, SERVING_STEP};
 use super::recording::Recording;
 use crate::common::api_calls::is_launch;
 use crate::kineto::{PYTHON, Scopes};
@@ -152,7 +152,7 @@ impl<F: Fn(u64) + Send> Source for Replay<F> {
                 index,
                 info,
                 correlator: Correlator::new(origin, delivery, &LaunchBudget::default()),
-                ranges: RangeTracker::new(settings.step_marker.clone())
+                ranges: RangeTracker::new(if info.steps > 0 { &settings.step_marker } else { &*SERVING_STEP }.clone())
                     .counting_from(info.cycle.map_or(0, |it| it.first_step)),
                 scopes: Scopes::new(),
                 after_aggregate: false,

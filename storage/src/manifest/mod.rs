@@ -103,6 +103,9 @@ pub struct Conversion {
     pub cut: String,
     /// The reasons why the input may have been incomplete.
     pub unknowns: Vec<String>,
+    /// What was repaired in the input, and what was not carried over.
+    #[serde(default)]
+    pub remarks: Vec<String>,
 }
 
 #[derive(Deserialize)]

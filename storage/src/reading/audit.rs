@@ -27,6 +27,7 @@ pub(super) struct Audit {
     counts: BTreeMap<Cause, Counts>,
     gaps: BTreeSet<String>,
     unknowns: BTreeSet<String>,
+    remarks: BTreeSet<String>,
     /// How each failed command ended, and the hosts on which it did.
     failures: BTreeMap<String, Vec<String>>,
     missing_files: BTreeSet<String>,
@@ -102,6 +103,7 @@ impl Audit {
                 self.add(run, &loss.place, &loss.reason, loss.table.as_deref(), loss.count);
             }
             self.unknowns.extend(entry.conversion.iter().flat_map(|it| it.unknowns.iter().cloned()));
+            self.remarks.extend(entry.conversion.iter().flat_map(|it| it.remarks.iter().cloned()));
         }
         let Some(last) = manifest.latest().max_by_key(|entry| entry.time_ns) else { return };
         if let Some(failure) = last.command.as_ref().and_then(failure) {
@@ -219,6 +221,7 @@ impl Audit {
         notes.extend(
             self.failures.into_iter().map(|(how, hosts)| format!("{how} on {}", named(&hosts.into_iter().collect()))),
         );
+        notes.extend(self.remarks);
         Completeness { missing, gaps: Vec::from_iter(self.gaps), unknowns: Vec::from_iter(self.unknowns), notes }
     }
 }

@@ -26,7 +26,7 @@ use crate::journal;
 use crate::manifest::{LocalEntry, MANIFESTS, Manifests};
 use crate::parquet::{Selection, catch_damage, read_selected};
 use crate::segment::PendingFile;
-use crate::state::{CLOSED, JOURNAL, RunFolder, job_of};
+use crate::state::{CLOSED, JOURNAL, RunFolder, job_of, partition};
 use crate::store::Location;
 use audit::Audit;
 use backfill::{ROLLUPS, backfill};
@@ -61,7 +61,7 @@ pub struct Stored {
     running: BTreeSet<String>,
     is_bucket: bool,
     wants_rollups: bool,
-    _unsent: tempfile::TempDir,
+    unsent: tempfile::TempDir,
     rollups: Option<tempfile::TempDir>,
 }
 
@@ -141,17 +141,7 @@ impl Stored {
             Verification::Full => u64::MAX,
         };
         let verifier = Arc::new(Verifier::new(overlay.clone(), is_bucket, entries, budget));
-        Ok(Self {
-            overlay,
-            verifier,
-            state,
-            unfinished,
-            running,
-            is_bucket,
-            wants_rollups,
-            _unsent: unsent,
-            rollups: None,
-        })
+        Ok(Self { overlay, verifier, state, unfinished, running, is_bucket, wants_rollups, unsent, rollups: None })
     }
 
     /// The files that are fit to be read, with a folder for each table. Runs of `job`, or of all jobs, that were stored
@@ -178,6 +168,23 @@ impl Stored {
             paths.extend(self.verifier.good_files(job, table).await?.iter().map(|file| file.path().to_owned()));
         }
         Ok(paths)
+    }
+
+    /// The files that [`Self::objects`] has for a job: their paths in the store, and those that only this machine has,
+    /// each with its table.
+    pub async fn files(&mut self, job: &str) -> Result<(Vec<String>, Vec<(Table, PathBuf)>)> {
+        let (objects, mut stored, mut local) = (self.objects(Some(job)).await?, Vec::new(), Vec::new());
+        let folders = Vec::from_iter(self.rollups.iter().chain([&self.unsent]).map(tempfile::TempDir::path));
+        for &table in Table::ALL {
+            let folder = object_store::path::Path::parse(format!("{}/{}", table.name(), partition(job)))?;
+            for file in objects.list(Some(&folder)).try_collect::<Vec<_>>().await? {
+                match folders.iter().map(|it| it.join(file.location.as_ref())).find(|path| path.exists()) {
+                    Some(path) => local.push((table, path)),
+                    None => stored.push(file.location.to_string()),
+                }
+            }
+        }
+        Ok((stored, local))
     }
 
     /// The rows of a job's `losses`, each with the run that stored it.

@@ -23,6 +23,8 @@ enum Sheet {
     Samples,
     Agents,
     Statistics,
+    /// A trace without this column, of which nothing can be read.
+    Lacking(&'static str),
 }
 
 fn sheet(head: &[u8]) -> Option<(Header, Sheet)> {
@@ -39,12 +41,21 @@ fn sheet(head: &[u8]) -> Option<(Header, Sheet)> {
     ];
     let is_kernels =
         |header: &Header| (header.has("Kernel_Name") && header.has("Start_Timestamp")).then_some(Sheet::Kernels);
+    // A trace that has the first of these needs the second.
+    const PAIRS: [[&str; 2]; 7] = [
+        ["Kernel_Id", "Kernel_Name"],
+        ["Counter_Name", "Counter_Value"],
+        ["Counter_Value", "Counter_Name"],
+        ["Domain", "Function"],
+        ["Function", "Domain"],
+        ["Direction", "Destination_Agent_Id"],
+        ["Source_Agent_Id", "Direction"],
+    ];
     Header::find(head, |header| {
-        MARKS
-            .iter()
-            .find(|mark| mark.1.iter().all(|column| header.has(column)))
-            .map(|mark| mark.0)
-            .or_else(|| is_kernels(header))
+        let lacking =
+            PAIRS.iter().find(|pair| header.has("Correlation_Id") && header.has(pair[0]) && !header.has(pair[1]));
+        let marked = || MARKS.iter().find(|mark| mark.1.iter().all(|column| header.has(column))).map(|mark| mark.0);
+        lacking.map(|pair| Sheet::Lacking(pair[1])).or_else(marked).or_else(|| is_kernels(header))
     })
 }
 
@@ -271,6 +282,11 @@ pub(crate) fn read(files: &[InputFile], progress: &Progress, recording: &mut Rec
         sheets.retain(|(input, (header, _))| {
             header.has(EXTRAS) || !repeats(&input.path.file_name().unwrap_or_default().to_string_lossy())
         });
+    }
+    for (input, (_, sheet)) in &sheets {
+        if let Sheet::Lacking(column) = sheet {
+            anyhow::bail!("{}: the column {column} is missing", input.path.display());
+        }
     }
     sheets.sort_by_key(|(_, (_, sheet))| *sheet);
     let made = sheets.iter().all(|(_, (_, sheet))| *sheet != Sheet::Kernels).then(|| GenerationalCache::new(1 << 20));

@@ -9,7 +9,9 @@ use super::{GPUTAP_KEY, TABLES, native_columns};
 use crate::common::allocations::is_scratch;
 use crate::common::api_calls::{ApiFamily, is_instant};
 use crate::rocprof::agents::{Agent, Agents};
-use crate::rocprof::records::{KernelSymbol, allocation_operation, copy_operation_and_agents, end_time, marker_id, marker_operation};
+use crate::rocprof::records::{
+    KernelSymbol, allocation_operation, copy_operation_and_agents, end_time, marker_id, marker_operation,
+};
 use crate::writing::extras::{extras, note, origin_note};
 use crate::writing::ids::{FileProcess, FileProcesses, Interner};
 use crate::writing::{Output, Writer};

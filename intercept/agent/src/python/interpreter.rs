@@ -41,6 +41,7 @@ const MODULES: &[(&CStr, &CStr)] = &[
     (c"training", source!("_gputap/training.py")),
     (c"pytorch", source!("_gputap/pytorch.py")),
     (c"generation", source!("_gputap/generation.py")),
+    (c"serving", source!("_gputap/serving.py")),
     (c"xla", source!("_gputap/xla.py")),
     (c"ranks", source!("_gputap/ranks.py")),
     (c"call_sites", source!("_gputap/call_sites.py")),

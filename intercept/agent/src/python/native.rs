@@ -14,6 +14,7 @@ use super::abi::{MethodDef, Object, TAKES_A_TUPLE};
 use super::steps;
 use crate::cuda::rest;
 use crate::guard::guard;
+use crate::name::Name;
 use crate::thread::{self, Thread};
 
 struct Arguments<'a> {
@@ -51,6 +52,8 @@ functions! {
     c"end_step" => end_step,
     c"end_token" => |thread, _| steps::end(thread, StepRule::Token, thread.session.now()),
     c"suspend_step" => |thread, _| steps::suspend(thread, thread.session.now()),
+    c"start_span" => |thread, name| thread.start_span(Name::default(), Name::new(name.text)) as i64,
+    c"end_span" => |thread, span| thread.end_span(span.number as u64),
     c"follow_xla_module" => |thread, module| thread.session.python.xla.follow(module.text, module.number as u32),
     c"set_rank" => set_rank,
     c"expect_rank" => expect_rank,

@@ -48,7 +48,7 @@ pub(super) fn of(capture: &Capture, run: &Run, attached: bool) -> Settings {
         obeys_pauses: capture.pause_calls != PauseCalls::Ignore && capture.collection_period.is_empty(),
         nests_pauses: capture.pause_calls == PauseCalls::Nest,
         ticks: Ticks::best(),
-        step_marker: capture.step_marker.clone(),
+        step_marker: capture.live_step_marker(),
         // A user who names the optimizer's kernels wants the steps that those give.
         framework_steps: capture.step_kernel.0.as_str() == Capture::default().step_kernel.0.as_str(),
         call_sites: capture.call_sites,

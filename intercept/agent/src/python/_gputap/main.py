@@ -6,7 +6,7 @@ import atexit
 import types
 from typing import Any
 
-from . import activities, allocator, call_sites, generation, hooks, native, pytorch, ranks, training, xla
+from . import activities, allocator, call_sites, generation, hooks, native, pytorch, ranks, serving, training, xla
 
 OLDEST_PYTORCH = 2
 
@@ -32,6 +32,7 @@ def _start(codes: list[types.CodeType]) -> None:
             activities.install()
             hooks.on_import("torch", allocator.install)
         xla.install()
+        serving.install()
         ranks.install()
         atexit.register(hooks.guarded, _job_ends)
     ranks.tell_what_is_known()
