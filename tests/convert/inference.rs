@@ -73,5 +73,5 @@ fn a_real_step_of_vllm_is_one_step_as_long_as_its_work_and_not_one_for_each_laye
     convert(&scratch, &format!("-i {}", corpus("kineto/vllm-graph").display())).success();
     let [step] = &scratch.rows::<Step>()[..] else { panic!("there is not one step") };
     assert_eq!((step.kind.as_deref(), step.tokens), (Some("decode"), Some(32)));
-    assert!(step.duration_ns >= Some(10_699_000), "{:?}", step.duration_ns);
+    assert_eq!(step.duration_ns.map(|ns| (ns + 50_000) / 100_000), Some(107), "{:?}", step.duration_ns);
 }

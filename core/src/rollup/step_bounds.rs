@@ -156,7 +156,11 @@ impl StepBounds {
         let next_begins_ns = steps.next().map_or(i64::MAX, |(_, next)| next.work.first_kernel_ns);
         let work_end_ns = work.end_ns.min(next_begins_ns).max(work.first_ns);
         let previous_ns = self.last_work_end_ns.filter(|_| self.last_closed == step.checked_sub(1));
-        let previous_ns = previous_ns.or(work.is_behind_untraced.then_some(work.first_ns));
+        // A server's trace begins while the GPU is still at a step that it does not have.
+        let is_queued = class != StepClass::default()
+            && self.last_closed.is_none()
+            && range.is_some_and(|(_, end_ns)| end_ns < work.first_ns);
+        let previous_ns = previous_ns.or((work.is_behind_untraced || is_queued).then_some(work.first_ns));
         let (start_ns, end_ns) = match range {
             Some((start_ns, end_ns)) => (previous_ns.map_or(start_ns, |it| it.max(start_ns)), end_ns.max(work_end_ns)),
             None => (previous_ns.unwrap_or(work.first_ns), work_end_ns),

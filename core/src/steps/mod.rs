@@ -23,7 +23,7 @@ use gputap_tables::{Batch, Marker, Origin, SharedColumns, Step, Table, batches, 
 
 use crate::lateness::complete_at;
 use crate::pipeline::{Emitter, HELD_BYTES, Stage};
-use kernels::Moment;
+use kernels::{Launched, Moment};
 use reported::Reported;
 pub use reported::StepReporters;
 use timeline::Timeline;
@@ -53,6 +53,8 @@ struct Awaited {
 
 struct Held {
     batch: Batch,
+    /// Its own, and in a recording those of what the timeline keeps of its kernels.
+    bytes: usize,
     awaited: Awaited,
     /// It waits no longer than this.
     deadline: Instant,
@@ -226,10 +228,10 @@ impl StepFinder {
             let waits = held.awaited.earlier_kernels || held.awaited.open_steps.iter().any(is_open);
             !waits || (is_live && Instant::now() >= held.deadline)
         };
-        while let Some(Held { batch, .. }) =
+        while let Some(Held { batch, bytes, .. }) =
             self.held.pop_front_if(|held| all || self.held_bytes > budget || is_due(held, &self.processes))
         {
-            self.held_bytes -= batch.bytes();
+            self.held_bytes -= bytes;
             self.pass_on(batch, out)?;
         }
         Ok(())
@@ -248,8 +250,10 @@ impl Stage for StepFinder {
         let may_wait = awaited.earlier_kernels || !awaited.open_steps.is_empty();
         let end_ns = may_wait.then(|| latest_end_ns(&columns)).flatten().unwrap_or(i64::MAX);
         let deadline = complete_at(end_ns, self.lag.unwrap_or_default());
-        self.held_bytes += batch.bytes();
-        self.held.push_back(Held { batch, awaited, deadline });
+        let is_in_timeline = self.lag.is_none() && awaited.earlier_kernels && batch.table() == Table::Kernels;
+        let bytes = batch.bytes() + if is_in_timeline { batch.count() as usize * size_of::<Launched>() } else { 0 };
+        self.held_bytes += bytes;
+        self.held.push_back(Held { batch, bytes, awaited, deadline });
         self.release(false, out)
     }
 
