@@ -59,7 +59,7 @@ class Engine:
         return []
 
 
-def as_json(value: Any) -> Any:
+def as_json(value: object) -> object:
     if isinstance(value, decimal.Decimal):
         return int(value) if value.as_tuple().exponent == 0 else float(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value

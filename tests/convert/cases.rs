@@ -138,3 +138,13 @@ fn a_csv_file_without_a_column_is_refused_by_that_columns_name() {
         convert(&scratch, "-i a.csv").refused(column);
     }
 }
+
+#[test]
+fn a_time_with_an_exponent_is_read_if_it_has_all_its_digits() {
+    let (scratch, header) = (Scratch::new(), "Kernel_Name,Start_Timestamp,End_Timestamp");
+    std::fs::write(scratch.path("a.csv"), format!("{header}\nk,8.1234567050130E+13,81234567050137\n")).unwrap();
+    convert(&scratch, "-i a.csv").success();
+    assert_eq!(count_and_time(&scratch), (1, 7));
+    std::fs::write(scratch.path("a.csv"), format!("{header}\nk,8.12346E+13,81234567050137\n")).unwrap();
+    convert(&scratch, "-i a.csv").refused("lost digits");
+}

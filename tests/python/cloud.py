@@ -1,6 +1,7 @@
 """cloud.py FOLDER: a stand-in for S3, for GCS's XML API and for the services that hand out their keys, on 127.0.0.1.
 
-It prints its port, and keeps objects as files. A key or a token is good for LIFE seconds, and requests must be signed for the
+It prints its port, and keeps objects as files. A key or a token is good for LIFE seconds, and requests must be signed
+for the
 bucket's own region. Each key that it accepts is added to the file `keys`.
 """
 
@@ -58,7 +59,9 @@ class Handler(BaseHTTPRequestHandler):
         url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if not url.path.startswith("/profiles"):
             return self.hand_out_keys(url.path, parse_qs(body.decode()))
-        signed = re.search(r"(?:Credential=|Bearer )key([0-9.]+)(?:/\d+/([^/]+))?", self.headers.get("Authorization", ""))
+        signed = re.search(
+            r"(?:Credential=|Bearer )key([0-9.]+)(?:/\d+/([^/]+))?", self.headers.get("Authorization", "")
+        )
         if not signed or signed[2] not in (None, REGION):
             return self.refuse(400 if signed else 403, "AuthorizationHeaderMalformed", x_amz_bucket_region=REGION)
         if float(signed[1]) < time.time():

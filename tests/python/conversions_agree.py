@@ -32,7 +32,13 @@ with tempfile.TemporaryDirectory() as out:
 
     for name, runs in (("out", alone), ("merged", ranks)):
         expected = in_json(runs, marks=True)
-        assert set(expected) - {"scratch_memory"} == {"kernel_dispatch", "memory_copy", "memory_allocation", "hip_api", "marker_api"}
+        assert set(expected) - {"scratch_memory"} == {
+            "kernel_dispatch",
+            "memory_copy",
+            "memory_allocation",
+            "hip_api",
+            "marker_api",
+        }
         assert expected["kernel_dispatch"][0] == 1000 * len(runs)
         assert readers.by_perfetto(f"{out}/{name}_results.pftrace") == expected
         assert readers.by_otf2(f"{out}/{name}_results.otf2") == in_json(runs, marks=False)

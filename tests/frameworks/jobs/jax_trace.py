@@ -1,4 +1,4 @@
-"""Records three steps with JAX's profiler, and adds a GPU to the file: each operation of the CPU's is a kernel there."""
+"""Records three steps with JAX's profiler, and adds a GPU to the file: each CPU operation is a kernel there."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Stands in for the class of vLLM's or SGLang's that runs the model, with the names that vLLM 0.36 and SGLang 1.0 have."""
+"""Stands in for the class of vLLM's or SGLang's that runs the model, as in vLLM 0.36 and SGLang 1.0."""
 
 import sys
 import time

@@ -198,9 +198,18 @@ fn plain_integer(field: &[u8]) -> Option<i64> {
     digits.iter().try_fold(0, add)?.try_into().ok()
 }
 
-/// A whole number with separators between its thousands, or with decimals that are zero.
+/// A whole number with separators between its thousands, with decimals that are zero, or with an exponent.
 fn respelt_integer(text: &str) -> Result<i64, &'static str> {
-    if text.contains(['e', 'E']) && text.replace(',', ".").parse::<f64>().is_ok() {
+    if let Some((digits, exponent)) = text.split_once(['e', 'E'])
+        && text.replace(',', ".").parse::<f64>().is_ok()
+    {
+        let (whole, fraction) = digits.split_once(['.', ',']).unwrap_or((digits, ""));
+        // It is exact only if it spells out each digit down to the units.
+        if let Some((kept, rest)) = exponent.parse().ok().and_then(|places| fraction.split_at_checked(places))
+            && rest.bytes().all(|digit| digit == b'0')
+        {
+            return format!("{whole}{kept}").parse().map_err(|_| "it is too large");
+        }
         return Err(
             "it has lost digits, as a spreadsheet does that to long numbers. Use the original file, or import the \
              column as text",
