@@ -4,7 +4,8 @@ use gputap_tables::{AnyRow, Batch, BatchBuilder, Cell, Origin, Table};
 
 use super::*;
 
-/// Each column has one manner in a batch: null, constant, a few values, rising, or any bits at all.
+/// Each column has one manner in a batch: null, constant, a few values, rising, or any bits at all. A batch that
+/// fills up has fewer rows.
 fn random_batch(table: Table, rows: usize, random: &mut fastrand::Rng) -> Batch {
     use arrow::datatypes::DataType;
     let columns: Vec<_> =
@@ -25,7 +26,9 @@ fn random_batch(table: Table, rows: usize, random: &mut fastrand::Rng) -> Batch 
                 _ => Cell::Text(if number == 0 { String::new() } else { format!("é{number}") }.into()),
             }
         });
-        assert!(builder.push_any(&origin, &AnyRow::from_cells(table, cells)).is_none());
+        if let Some(full) = builder.push_any(&origin, &AnyRow::from_cells(table, cells)) {
+            return full;
+        }
     }
     builder.finish().remove(0)
 }
@@ -49,7 +52,7 @@ fn the_parquet_crate_reads_back_any_rows_from_the_file_and_from_each_part_of_the
             }
             expected.extend(AnyRow::of(&batch));
             let journal = |file: &[u8], count: u64| {
-                assert!(count >= rows as u64 && rows_of(file.into()) == expected[expected.len() - count as usize..]);
+                assert!(count >= batch.count() && rows_of(file.into()) == expected[expected.len() - count as usize..]);
                 Ok(())
             };
             writers[0].write_journaled(&batch, journal).unwrap();
