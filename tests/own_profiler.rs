@@ -39,6 +39,16 @@ fn each_window_has_its_kernels_and_gputap_those_around_it() {
 }
 
 #[test]
+fn a_launch_is_kept_while_gputaps_own_thread_is_turning_tracing_on_again() {
+    for window in [WINDOW.to_owned(), format!("call=subscribe_v2 {WINDOW} call=unsubscribe")] {
+        let scratch = Scratch::new();
+        let script = format!("cuda library=libtorchlike.so {window} await-tool threads=2 {{ kernel=ours }}");
+        Outcome::of(scratch.job("", &script).env("STANDIN_SLOW_START", "1")).success().says("Paused 1 time for");
+        assert_eq!(kernels(&scratch), [("ours".to_owned(), 2)]);
+    }
+}
+
+#[test]
 fn kernels_keep_unix_time_after_the_profiler_has_given_cupti_its_own_clock() {
     let (scratch, before) = (Scratch::new(), unix_now_ns());
     scratch.run("", &format!("cuda library=libtorchlike.so {WINDOW} stream=200 duration=3000000 kernel=k sleep=300"));

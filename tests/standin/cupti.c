@@ -319,6 +319,7 @@ int cuptiActivityDisable(uint32_t kind) {
 
 int cuptiActivityEnable(uint32_t kind) {
   kinds[kind] = true;
+  if (kind == MEMSET && getenv("STANDIN_SLOW_START")) nanosleep(&(struct timespec){0, 300000000}, NULL);
   if (kind == DEVICE) {
     _Alignas(8) uint8_t record[256] = {[32] = 32, [44] = 132, [52] = 64, [104] = 9, [120] = 0xab, [135] = 0xcd, [144] = 1};
     if (getenv("STANDIN_MIG")) record[145] = 1, record[160] = 0xef;

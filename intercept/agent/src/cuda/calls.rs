@@ -39,7 +39,7 @@ pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, da
         let hardware = tracer.hardware.filter(|_| domain == DRIVER_API);
         if data.site == ENTER {
             if tracer.session.has_stepped_aside.load(Relaxed) && GUEST.is_idle() {
-                tracer.come_back_if_free();
+                tracer.come_back_before_call();
             }
             if let Some(hardware) = hardware {
                 hardware.before_call(data);

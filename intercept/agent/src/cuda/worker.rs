@@ -96,7 +96,7 @@ impl Worker {
     fn watch_guest(&mut self) {
         // A guest makes a few more calls after its last flush, so it gets one round to finish.
         if self.guest_was_idle {
-            self.tracer.come_back_if_free();
+            self.tracer.try_to_come_back();
         }
         self.guest_was_idle = GUEST.is_idle();
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::Pid;
 
 use super::life::End;
-use super::pauses::OwnProfilerTime;
+use super::pauses::PausedTime;
 
 /// How long processes that outlive the command are still read. They may be dying of the same Ctrl-C.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
@@ -22,7 +22,7 @@ pub struct CaptureTotals {
     /// Kernels that were launched during a pause.
     pub paused: u64,
     /// The pauses for the job's own profilers.
-    pub own_profilers: OwnProfilerTime,
+    pub own_profilers: PausedTime,
 }
 
 /// Tells the source that the command has ended, and holds what the source saw once it has ended too.

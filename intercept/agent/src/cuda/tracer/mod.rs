@@ -27,12 +27,14 @@ use crate::guard::guard;
 use crate::name::Name;
 use crate::pause::set_stepped_aside;
 use crate::session::Session;
-use crate::sys::{AtomicRef, ForkHandler, lock};
+use crate::sys::{AtomicRef, ForkHandler, lock, sleep_briefly};
 
 /// How long the work that is still on the GPU gets to finish, when gputap lets go of CUPTI.
 pub(super) const WAIT_WHEN_STOPPING: Duration = Duration::from_millis(200);
 /// How long it gets before a guest's window opens. The guest's thread waits meanwhile.
 const WAIT_BEFORE_GUEST: Duration = Duration::from_secs(2);
+/// How long a call of the job waits for another thread to turn tracing on again, after a guest's window.
+const WAIT_AFTER_GUEST: Duration = Duration::from_secs(2);
 const HELD_BY_ANOTHER: &str = "another profiler in the job holds CUPTI, and took it where gputap could not share it. \
     torch.profiler keeps it after it has stopped, unless the job has TEARDOWN_CUPTI=1";
 
@@ -75,6 +77,7 @@ pub(super) struct Tracer {
     /// Whether the last flush has been made. Later exit handlers can still launch work, which then never arrives.
     pub(super) has_exited: AtomicBool,
     is_resting: AtomicBool,
+    has_waited_in_vain: AtomicBool,
     is_finalize_requested: AtomicBool,
     on_call: Callback,
     delivery: Mutex<Delivery>,
@@ -119,6 +122,7 @@ impl Tracer {
             graph_nodes,
             has_exited: AtomicBool::new(false),
             is_resting: AtomicBool::new(false),
+            has_waited_in_vain: AtomicBool::new(false),
             is_finalize_requested: AtomicBool::new(false),
             on_call,
             delivery: Mutex::new(Delivery::new(session, graph_nodes)),
@@ -192,15 +196,31 @@ impl Tracer {
         }
     }
 
-    /// Takes the activity API back if the guest has finished with it. It never waits, so a launch can call it.
-    #[cold]
-    pub(super) fn come_back_if_free(&self) {
-        let Ok(mut state) = self.state.try_lock() else { return };
+    /// Takes the activity API back if the guest has finished with it. Returns false if another thread has the tracer.
+    pub(super) fn try_to_come_back(&self) -> bool {
+        let Ok(mut state) = self.state.try_lock() else { return false };
         if state.mode == Mode::SteppedAside
             && GUEST.is_idle()
             && let Err(cause) = self.start_activity(&mut state)
         {
             report_loss(self.session, &format!("GPU work is not recorded after the job's own profiler: {cause}"), 1);
+        }
+        true
+    }
+
+    /// Holds a call of the job until tracing is on again, so that the first work after a window is recorded.
+    ///
+    /// The thread that has the tracer may be inside CUPTI, waiting for this very call. So the wait has a limit, and
+    /// once that has been reached no call waits again until the next window.
+    #[cold]
+    pub(super) fn come_back_before_call(&self) {
+        let start = Instant::now();
+        let is_due = || GUEST.is_idle() && !GUEST.is_sole_subscriber.load(SeqCst);
+        while is_due() && !self.try_to_come_back() && !self.has_waited_in_vain.load(Relaxed) {
+            if start.elapsed() > WAIT_AFTER_GUEST {
+                return self.has_waited_in_vain.store(true, Relaxed);
+            }
+            sleep_briefly();
         }
     }
 
@@ -300,6 +320,7 @@ impl Tracer {
             cupti.check("to start tracing", unsafe { (cupti.enable)(kind) })?;
         }
         set_stepped_aside(self.session, false);
+        self.has_waited_in_vain.store(false, Relaxed);
         Ok(())
     }
 

@@ -19,7 +19,7 @@ use gputap_tables::{
     ApiCall, Cause, HostSample, Marker, Metric, Origin, Table, Text, Thread, has_blocked, printable, text, unix_now_ns,
 };
 
-use super::pauses::{ExternalPauses, OwnProfilerTime, PauseHistory};
+use super::pauses::{ExternalPauses, PauseHistory, PausedTime};
 use super::watchdog::Watchdog;
 use activities::OpenActivities;
 use clock::Clock;
@@ -34,7 +34,7 @@ pub(super) struct DecodeState {
     pub(super) external_pauses: ExternalPauses,
     /// The earliest end of the kernels and ranges that were read since this was last taken.
     pub(super) oldest_ns: Option<i64>,
-    pub(super) own_profilers: OwnProfilerTime,
+    pub(super) own_profilers: PausedTime,
     clock: Clock,
     spans: Spans,
     step_reporters: StepReporters,
@@ -46,7 +46,7 @@ impl DecodeState {
             names: Names::new(),
             external_pauses,
             oldest_ns: None,
-            own_profilers: OwnProfilerTime::default(),
+            own_profilers: PausedTime::default(),
             clock: Clock::new(ticks),
             spans: Spans::new(),
             step_reporters,
@@ -81,8 +81,8 @@ pub(super) struct Decoder {
     pub(super) gpus: Gpus,
     /// The job's own pauses, for the records that the interceptor cannot stamp.
     pub(super) own_pauses: PauseHistory,
-    /// When a profiler of the job's own got the GPU, for as long as it has it.
-    stepped_aside_ns: Option<i64>,
+    /// When a profiler of the job's own had the GPU.
+    own_profiler: PauseHistory,
     pub(super) watchdog: Watchdog,
     /// Whether it has joined a communicator, so that other ranks may wait for it.
     pub(super) has_peers: bool,
@@ -123,7 +123,7 @@ impl Decoder {
             origin: Arc::new(origin),
             gpus: Gpus::default(),
             own_pauses: PauseHistory::new(settings.starts_paused),
-            stepped_aside_ns: None,
+            own_profiler: PauseHistory::default(),
             watchdog: Watchdog::default(),
             has_peers: false,
             last_launch_name: 0,
@@ -270,7 +270,7 @@ impl Decoder {
         self.last_closed[tid as u8 as usize] = range.start;
         let row = rows::range(range, state.clock.span(range.start, range.end), tid, &mut state.names);
         if range.flags.contains(RangeFlags::MARK) {
-            self.follow_pause(range.flags, row.start_ns, state);
+            self.follow_pause(range.flags, row.start_ns);
         }
         let end_ns = row.start_ns.saturating_add(row.duration_ns.unwrap_or(0));
         state.note_end(end_ns);
@@ -312,14 +312,12 @@ impl Decoder {
         }
     }
 
-    fn follow_pause(&mut self, mark: RangeFlags, time_ns: i64, state: &mut DecodeState) {
+    fn follow_pause(&mut self, mark: RangeFlags, time_ns: i64) {
         if mark.intersects(RangeFlags::PAUSE | RangeFlags::RESUME) {
             self.own_pauses.set(mark.contains(RangeFlags::PAUSE), time_ns);
         }
-        if mark.contains(RangeFlags::STEPPED_ASIDE) {
-            self.stepped_aside_ns = Some(time_ns);
-        } else if mark.contains(RangeFlags::CAME_BACK) {
-            state.own_profilers.add_window(self.stepped_aside_ns.take(), time_ns);
+        if mark.intersects(RangeFlags::STEPPED_ASIDE | RangeFlags::CAME_BACK) {
+            self.own_profiler.set(mark.contains(RangeFlags::STEPPED_ASIDE), time_ns);
         }
     }
 
@@ -460,7 +458,7 @@ impl Decoder {
         let reason = text!("they were open at the end, on more threads than gputap can follow");
         let unlisted = segment.control().unlisted_ranges().load(Relaxed);
         output.lost(&self.origin, LossCause::new(text!("job"), reason, Some(Table::Markers)), unlisted);
-        state.own_profilers.add_window(self.stepped_aside_ns.take(), unix_now_ns());
+        state.own_profilers.add(std::mem::take(&mut self.own_profiler).total(unix_now_ns()));
         state.spans.forget(self.serial).iter().for_each(|span| output.push(&span.origin, &span.row));
     }
 }
