@@ -26,7 +26,7 @@ fn column(scratch: &Scratch, path: &str, name: &str) -> Vec<String> {
     sheet(scratch, path).into_iter().map(|mut row| row.remove(name).unwrap()).collect()
 }
 
-fn operations(results: &Value, array: &str) -> Vec<String> {
+pub(super) fn operations(results: &Value, array: &str) -> Vec<String> {
     let name = |record: &Value| {
         let [kind, operation] = ["kind", "operation"].map(|key| record[key].as_u64().unwrap() as usize);
         results["strings"]["buffer_records"][kind]["operations"][operation].as_str().unwrap().to_owned()

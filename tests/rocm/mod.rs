@@ -8,6 +8,7 @@ mod installs;
 mod real_amd;
 mod thread_trace;
 
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::{Outcome, ROCM_JOB, Running, Scratch};
@@ -32,9 +33,14 @@ fn run(scratch: &Scratch, flags: &str, script: &str) -> Outcome {
 
 /// A job that can be attached to, and that loops after its `first` words.
 fn looping(scratch: &Scratch, first: &str) -> Running {
+    looping_with(scratch, first, &[])
+}
+
+fn looping_with(scratch: &Scratch, first: &str, variables: &[(&str, &Path)]) -> Running {
     let script = format!("hip {first} say=ready until-interrupted {{ copy=8 kernel=k copy=8 sleep=2 }}");
-    let mut job =
-        Running::start(scratch.command(&*ROCM_JOB).env("ROCP_TOOL_ATTACH", "1").args(script.split_whitespace()));
+    let mut command = scratch.command(&*ROCM_JOB);
+    command.env("ROCP_TOOL_ATTACH", "1").envs(variables.iter().copied());
+    let mut job = Running::start(command.args(script.split_whitespace()));
     job.expect("ready");
     job
 }

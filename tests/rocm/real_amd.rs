@@ -6,6 +6,7 @@ use std::process::Command;
 
 use gputap_tables::{ApiCall, Device, Kernel, Marker, Thread, Transfer};
 
+use super::thread_trace::{check_attaching, check_pausing};
 use crate::support::{Outcome, Running, Scratch, corpus, files, python, repository, stored, tally};
 
 fn variable(name: &str) -> PathBuf {
@@ -114,4 +115,20 @@ fn recorded_traces_give_amds_figures_in_a_folder_of_amds_shape() {
             compare("shape", corpus("thread-trace/mi355x"));
         }
     }
+}
+
+/// The stand-in for the SDK gives a stream that an MI300 has recorded, with its code.
+#[test]
+#[ignore = "needs the decoder and comgr in GPUTAP_DECODER, and its test data in GPUTAP_TRACES"]
+fn a_live_thread_trace_is_decoded_after_an_attach_and_around_pauses() {
+    let (scratch, data) = (Scratch::new(), variable("GPUTAP_TRACES").join("data/mi300_pc2"));
+    let mut load = String::new();
+    for id in 1..=4 {
+        std::fs::copy(data.join(format!("out_gfx942_code_object_id_{id}.out")), scratch.path(&id.to_string())).unwrap();
+        load += &format!(" module={id}");
+    }
+    let folders = variable("GPUTAP_DECODER").display().to_string().replace(':', " ");
+    let (att, stream) = (format!("--att --att-library-path {folders}"), data.join("out_48116_shader_engine_0_1.att"));
+    check_attaching(&scratch, &load, &att, &[("STANDIN_TRACE", &stream)]);
+    check_pausing(&scratch, &load, &att, &[("STANDIN_TRACE", &stream)]);
 }

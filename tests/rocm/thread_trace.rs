@@ -6,7 +6,8 @@ use gputap_tables::{Instruction, Kernel, Loss, ThreadTrace, Wave};
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::{gputap, job, looping, run};
+use super::files::operations;
+use super::{gputap, job, looping_with, run};
 use crate::pc_sampling::compile;
 use crate::support::{DECODER, Outcome, Scratch, corpus, files, python, stored, tally};
 
@@ -28,24 +29,27 @@ fn checked(folder: &Path) -> Value {
     let lists: Vec<_> = files(folder).into_iter().filter(|path| path.ends_with("filenames.json")).collect();
     assert!(!lists.is_empty());
     for list in lists {
-        let listed = json(&list)["wave_filenames"]["0"]["0"]["0"]["0"].take();
-        let wave = json(&list.with_file_name(listed[0].as_str().unwrap()))["wave"].take();
-        assert!(wave["instructions"][0].is_array() && wave["begin"] == listed[1] && wave["end"] == listed[2]);
+        let mut waves = vec![json(&list)["wave_filenames"].take()];
+        // They are listed by shader engine, SIMD, slot and wave.
+        for _ in 0..4 {
+            waves = waves.iter().flat_map(|level| level.as_object().unwrap().values().cloned()).collect();
+        }
+        assert!(!waves.is_empty());
+        for listed in waves {
+            let wave = json(&list.with_file_name(listed[0].as_str().unwrap()))["wave"].take();
+            assert!(wave["instructions"][0].is_array() && wave["begin"] == listed[1] && wave["end"] == listed[2]);
+        }
     }
     results
 }
 
-#[test]
-#[cfg(target_arch = "x86_64")]
-#[ignore = "needs clang-22, lld-22 and llvm-22"]
-fn a_rocprofv3_test_of_attaching_with_thread_trace_passes_twice() {
-    let scratch = Scratch::new();
-    let (load, att) = traced(&scratch);
-    let mut job = looping(&scratch, &load);
+/// Attaches twice to a job that `load` has given its code, with `att` among the flags.
+pub(super) fn check_attaching(scratch: &Scratch, load: &str, att: &str, variables: &[(&str, &Path)]) {
+    let mut job = looping_with(scratch, load, variables);
     for folder in ["first", "second"] {
         let flags =
             format!("--attach {} --attach-duration-msec 2000 --attach-sync-output {att} --sys-trace", job.pid());
-        let mut attach = gputap(&scratch, &format!("run {flags} -d {folder} -o out --output-format json"));
+        let mut attach = gputap(scratch, &format!("run {flags} -d {folder} -o out --output-format json"));
         Outcome::of(&mut attach).success().says("Lost nothing");
         let results = checked(&scratch.path(folder));
         assert!(results["agents"][1].is_object());
@@ -59,22 +63,37 @@ fn a_rocprofv3_test_of_attaching_with_thread_trace_passes_twice() {
     assert!(job.wait().success());
 }
 
+/// Runs a job that launches `a` and `b` in each of four resumed stretches, and `X` only while it is paused.
+pub(super) fn check_pausing(scratch: &Scratch, load: &str, att: &str, variables: &[(&str, &Path)]) {
+    let stretch = "kernel=X kernel=b mark=X profiler-start kernel=a kernel=b profiler-stop";
+    let nested = "profiler-start profiler-start profiler-stop kernel=X profiler-stop";
+    let script = format!("{load} call=get_thread_id profiler-stop repeat=4 {{ {stretch} }} {nested}");
+    let mut job = job(scratch, &format!("{att} --marker-trace -d DIR -o out --output-format json"), &script);
+    Outcome::of(job.envs(variables.iter().copied())).success().says("Lost nothing");
+    let results = checked(&scratch.path("DIR"));
+    let names = results["strings"]["att_filenames"].as_array().unwrap().iter();
+    let endings = tally(names.map(|name| name.as_str().unwrap().split_once('_').unwrap().1));
+    assert_eq!(endings, [("4001_shader_engine_0_3.att", 1), ("4001_shader_engine_0_4.att", 1)]);
+    let calls = [("roctxGetThreadId", 1), ("roctxProfilerPause", 7), ("roctxProfilerResume", 6)];
+    assert_eq!(tally(operations(&results, "marker_api").iter().map(String::as_str)), calls);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs clang-22, lld-22 and llvm-22"]
+fn a_rocprofv3_test_of_attaching_with_thread_trace_passes_twice() {
+    let scratch = Scratch::new();
+    let (load, att) = traced(&scratch);
+    check_attaching(&scratch, &load, &att, &[]);
+}
+
 #[test]
 #[ignore = "needs clang-22, lld-22 and llvm-22"]
 fn a_rocprofv3_test_of_pausing_with_thread_trace_passes_on_old_and_new_releases() {
-    for version in [&[][..], &[("STANDIN_VERSION", "10000")]] {
+    for version in [&[][..], &[("STANDIN_VERSION", Path::new("10000"))]] {
         let scratch = Scratch::new();
         let (load, att) = traced(&scratch);
-        let script = format!("{load} kernel=a profiler-stop kernel=X kernel=b mark=X profiler-start kernel=b kernel=a");
-        let mut job = job(&scratch, &format!("{att} --marker-trace -d DIR -o out --output-format json"), &script);
-        Outcome::of(job.envs(version.iter().copied())).success().says("Lost nothing");
-        let results = checked(&scratch.path("DIR"));
-        let names = results["strings"]["att_filenames"].as_array().unwrap().iter();
-        let endings = tally(names.map(|name| name.as_str().unwrap().split_once('_').unwrap().1));
-        assert_eq!(endings, [("4001_shader_engine_0_1.att", 1), ("4001_shader_engine_0_4.att", 1)]);
-        let markers: Vec<_> =
-            results["strings"]["marker_api"].as_array().unwrap().iter().map(|it| &it["value"]).collect();
-        assert_eq!(markers, ["roctxProfilerPause", "roctxProfilerResume"]);
+        check_pausing(&scratch, &load, &att, version);
     }
 }
 

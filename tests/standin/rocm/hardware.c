@@ -38,9 +38,14 @@ void after_dispatch(struct work* work) {
   bool is_old = getenv("STANDIN_VERSION");
   // It does not announce code from before an attach.
   uint64_t stream[] = {work->entry + is_visited * LOADED_AT, is_visited ? 0 : work->object};
+  // STANDIN_TRACE names a recorded stream to give instead.
+  static char recorded[1 << 20];
+  FILE* file = work->traced && getenv("STANDIN_TRACE") ? fopen(getenv("STANDIN_TRACE"), "r") : NULL;
+  size_t size = file ? fread(recorded, 1, sizeof recorded, file) : sizeof stream;
   for (int engine = 0; work->traced && engine < 32; engine++)
     if (engines >> engine & 1)
-      give_trace(GPU_AGENT, engine, stream, 16, is_old ? work->word : 1, is_old ? 7 : work->word);
+      give_trace(GPU_AGENT, engine, file ? (void*)recorded : stream, size, is_old ? work->word : 1, is_old ? 7 : work->word);
+  if (file) fclose(file);
 }
 
 // The first sample has issued, and the others wait for memory.

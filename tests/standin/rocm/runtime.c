@@ -147,10 +147,12 @@ static uint64_t roctx(uint32_t operation, uint64_t argument) {
   return marker[3];
 }
 
+void get_thread_id(void) { roctx(5, 0); }
+
 // One call of each API that the job has no verb for.
 void other_calls(void) {
   for (const uint32_t* kind = (uint32_t[]){HSA_AMD, HIP_COMPILER, ROCDECODE, ROCJPEG, 0}; *kind; kind++) CALL(*kind, 0, NULL) continue;
-  roctx(5, 0);
+  get_thread_id();
   CALL(NAMING, 2, ((uint64_t[4]){32, (uintptr_t)"gpu"})) continue;
 }
 
