@@ -85,6 +85,26 @@ fn an_export_fills_the_tables_and_its_environment_stays_behind() {
 }
 
 #[test]
+fn a_kernel_has_the_name_that_gputap_gives_it_so_that_diff_can_match_them() {
+    let scratch = Scratch::new();
+    export(&scratch);
+    let spelling = "UPDATE StringIds SET value = 'void fill<(unsigned int)4>(float *)' WHERE id = 1;
+        INSERT INTO StringIds VALUES (7, '_Z4fillILj4EEvPf');
+        ALTER TABLE CUPTI_ACTIVITY_KIND_KERNEL ADD mangledName DEFAULT 7;
+        DROP TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE; DROP TABLE CUPTI_ACTIVITY_KIND_MEMCPY;";
+    rusqlite::Connection::open(scratch.path("a.sqlite")).unwrap().execute_batch(spelling).unwrap();
+    scratch.run("", "cuda duration=5000 repeat=3 { push=step kernel=_Z4fillILj4EEvPf sleep=1 pop }");
+    let diff = Outcome::of(&mut scratch.gputap("diff a.sqlite gputap-out --format json")).success().stdout;
+    let diff: serde_json::Value = serde_json::from_str(&diff).unwrap();
+    let [kernel] = &diff["kernels"].as_array().unwrap()[..] else { panic!("{diff}") };
+    assert_eq!(kernel["name"], "void fill<4u>(float*)");
+    assert_eq!(
+        ["before_calls", "after_calls", "after_ns"].map(|key| kernel[key].as_f64().unwrap()),
+        [1.0, 1.0, 5000.0]
+    );
+}
+
+#[test]
 fn a_report_is_exported_by_nsys_and_without_that_the_command_is_given() {
     let scratch = Scratch::new();
     export(&scratch);

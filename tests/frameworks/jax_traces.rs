@@ -1,9 +1,9 @@
 //! A trace of JAX's own profiler, to which the test adds the events of a GPU.
 
-use gputap_tables::{CallSite, Kernel, Step, Transfer};
+use gputap_tables::{ApiCall, CallSite, Kernel, Marker, Step, Transfer};
 
 use super::NEWEST;
-use crate::support::{Outcome, Scratch, repository, tally};
+use crate::support::{Outcome, Scratch, repository, stored, tally};
 
 #[test]
 #[ignore = "needs JAX"]
@@ -39,4 +39,21 @@ fn an_xplane_has_its_kernels_with_their_steps_and_lines() {
     let mut query = scratch.gputap("query cut --format csv");
     let counted = Outcome::of(query.arg("SELECT count(*) FROM kernels")).success().says("cut off");
     assert!(counted.stdout.ends_with(&format!("\n{count}\n")), "{}", counted.stdout);
+
+    Outcome::of(&mut scratch.gputap("convert -i tensorflow.xplane.pb -d tf")).success();
+    let folder = scratch.path("tf");
+    let kernels =
+        stored::<Kernel>(&folder).into_iter().map(|(_, it)| (it.step, it.shared_bytes, it.call_site.is_some()));
+    assert_eq!(tally(kernels), [((Some(0), Some(64), true), 3)]);
+    let sites = stored::<CallSite>(&folder);
+    let sites =
+        tally(sites.iter().map(|(_, it)| [&it.module, &it.operator, &it.phase].map(|it| it.as_deref().unwrap_or("-"))));
+    let expected =
+        [["Block.mlp", "tanh", "forward"], ["model.dense", "MatMul", "-"], ["model.dense", "MatMul", "backward"]];
+    assert_eq!(sites, expected.map(|site| (site, 1)));
+    let calls = stored::<ApiCall>(&folder);
+    let expected =
+        [("MemoryAllocation", 1), ("cuGraphLaunch", 1), ("cuLaunchKernel", 2), ("model/dense/MatMul:MatMul", 1)];
+    assert_eq!(tally(calls.iter().map(|(_, call)| call.name.as_str())), expected);
+    assert_eq!(stored::<Marker>(&folder).len(), 1);
 }

@@ -133,6 +133,7 @@ impl Reader<'_> {
         self.add((GRAPHS, ""), common, |_, columns| Ok(Kernel { name: text!("CUDA graph"), ..work(columns)? }.into()))?;
         let own = "$demangledName $shortName $mangledName blockX blockY blockZ gridX gridY gridZ staticSharedMemory \
             dynamicSharedMemory registersPerThread localMemoryPerThread";
+        let mut names = rows::KernelNames::default();
         self.add((KERNELS, ""), &format!("{common} {own}"), |_, columns| {
             let (work, name, mangled_name) = (work(columns)?, columns.text()?.or(columns.text()?), columns.text()?);
             let (block_x, block_y, block_z) = (columns.get()?, columns.get()?, columns.get()?);
@@ -143,7 +144,7 @@ impl Reader<'_> {
                 (threads(block_x)?, threads(block_y)?, threads(block_z)?);
             let shared: [Option<i64>; 2] = [columns.get()?, columns.get()?];
             Ok(AnyRow::from(Kernel {
-                name: name.unwrap_or_default(),
+                name: mangled_name.as_ref().and_then(|it| names.demangled(it)).or(name).unwrap_or_default(),
                 mangled_name,
                 grid_threads_x,
                 grid_threads_y,

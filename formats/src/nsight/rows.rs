@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use gputap_core::GenerationalCache;
 use gputap_tables::{AnyRow, ApiCall, Marker, Text, Transfer, text};
 use regex::Regex;
 
@@ -12,6 +13,28 @@ pub(super) const MARK: i64 = 34;
 pub(super) const PUSHED_RANGE: i64 = 59;
 pub(super) const STARTED_RANGE: i64 = 60;
 pub(super) const NEW_DOMAIN: i64 = 75;
+
+/// Nsight Systems spells templates in its own way, as in `f<(int)4>(T1)`. Kernels are compared by name, so their symbols
+/// are demangled as in every other profile.
+pub(super) struct KernelNames(GenerationalCache<Text, Text>);
+
+impl Default for KernelNames {
+    fn default() -> Self {
+        Self(GenerationalCache::new(16 << 20))
+    }
+}
+
+impl KernelNames {
+    /// `None` for what is no C++ symbol.
+    pub(super) fn demangled(&mut self, symbol: &Text) -> Option<Text> {
+        let name = self.0.get(symbol).cloned().unwrap_or_else(|| {
+            let name = gputap_native::demangle(symbol);
+            self.0.keep(symbol.clone(), name.clone(), symbol.len() + name.len());
+            name
+        });
+        (name != *symbol).then_some(name)
+    }
+}
 
 /// A call with its name and domain, from a name such as `cudaLaunchKernel_ptsz_v7000`.
 pub(super) fn call(name: &str) -> ApiCall {

@@ -4,9 +4,10 @@ use std::hash::BuildHasher;
 use std::io::BufRead;
 
 use anyhow::Result;
-use foldhash::HashMap;
-use gputap_tables::{AnyRow, ApiCall, Kernel, Marker, Text, Thread, Transfer, text};
+use foldhash::{HashMap, HashSet};
+use gputap_tables::{AnyRow, ApiCall, CallSite, Kernel, Marker, Text, Thread, Transfer, text};
 
+use super::operations;
 use super::planes::{Plane, Space, Stats};
 use super::proto::Event;
 use crate::common::api_calls::domain_of_function;
@@ -27,7 +28,11 @@ struct Reader<'a> {
     process: usize,
     /// What the lines' times count from, unless they are Unix time already.
     base_ns: i64,
-    call_sites: HashMap<(i64, Text), i64>,
+    /// By the program and the operation that a kernel names.
+    call_sites: HashMap<(Option<i64>, Text), i64>,
+    written_sites: HashSet<i64>,
+    /// The function that launches each name of work on a GPU.
+    launches: HashMap<&'a Text, Text>,
 }
 
 /// A value in a text such as `regs:32 grid:4,1,1`.
@@ -43,7 +48,7 @@ fn kernel(details: &str, is_amd: bool) -> Kernel {
     let size = |key, axis| detail(details, key)?.split(',').nth(axis)?.parse::<i32>().ok();
     let grid_threads = |axis| Some(i64::from(size("grid", axis)?) * i64::from(size("block", axis)?));
     // On AMD, older releases write NVIDIA's fields with whatever was in memory.
-    let shared = if is_amd { &["group_mem"][..] } else { &["static_shared", "dynamic_shared"] };
+    let shared = if is_amd { &["group_mem"][..] } else { &["static_shared", "dynamic_shared", "shm"] };
     Kernel {
         grid_threads_x: grid_threads(0),
         grid_threads_y: grid_threads(1),
@@ -77,19 +82,29 @@ fn copy(name: &str, details: &str) -> Transfer {
 }
 
 impl Reader<'_> {
+    /// A compiled program has the whole stack. Without one, the event has the operation's name.
+    fn find_site(&self, (program, operation): &(Option<i64>, Text), stats: &Stats<'_>) -> Option<CallSite> {
+        let Some(program) = program else { return operations::of_tensorflow(operation) };
+        let compiled = self.space.programs.get(program).and_then(|program| program.call_site(operation));
+        compiled.or_else(|| stats.text("name").filter(|path| path.contains('/')).map(|path| operations::of_jax(&path)))
+    }
+
     fn call_site(&mut self, stats: &Stats<'_>) -> Result<Option<i64>> {
-        let Some(key) = stats.number("program_id").zip(stats.text("hlo_op")) else { return Ok(None) };
+        let compiled = stats.number("program_id").zip(stats.text("hlo_op")).map(|(id, name)| (Some(id), name));
+        // `level 0` is the name in older releases.
+        let Some(key) = compiled.or_else(|| Some((None, stats.text("tf_op").or_else(|| stats.text("level 0"))?)))
+        else {
+            return Ok(None);
+        };
         if let Some(&known) = self.call_sites.get(&key) {
             return Ok(Some(known));
         }
-        let Some(mut site) = self.space.programs.get(&key.0).and_then(|it| it.call_site(&key.1)) else {
-            return Ok(None);
-        };
+        let Some(mut site) = self.find_site(&key, stats) else { return Ok(None) };
         let content = (&site.stack, &site.module, &site.operator, &site.phase);
         let id = foldhash::quality::FixedState::default().hash_one(content) as i64;
         site.call_site = id;
         // Several operations can come from one place, which has one row.
-        if self.call_sites.insert((id, Text::default()), id).is_none() {
+        if self.written_sites.insert(id) {
             self.recording.add(self.process, site.into())?;
         }
         self.call_sites.insert(key, id);
@@ -131,7 +146,7 @@ impl Reader<'_> {
                 self.recording.skip("calls of Python functions", 1);
                 return Ok(());
             }
-            () => Some(on_host(range, &stats)),
+            () => Some(self.on_host(range, &stats)),
         };
         let Some(row) = row else {
             self.recording.skip(&format!("other events of `{}`", plane.name), 1);
@@ -157,20 +172,37 @@ impl Reader<'_> {
         }
         Ok(())
     }
+
+    /// A step, a call of the GPU's runtime or within the framework, or else a range.
+    fn on_host(&self, range: Marker, stats: &Stats<'_>) -> AnyRow {
+        let correlation_id = stats.number("correlation_id");
+        if stats.number("step_num").is_some() {
+            return Marker { name: format!("step {}", range.name).into(), ..range }.into();
+        }
+        let is_internal =
+            || stats.has_internal() || range.name.contains("::") || operations::is_of_tensorflow(&range.name);
+        if correlation_id.is_none() && !is_internal() {
+            return Marker { kind: if range.duration_ns == Some(0) { text!("mark") } else { range.kind }, ..range }
+                .into();
+        }
+        let Marker { name, start_ns, duration_ns, tid, .. } = range;
+        let name = match name.split_once(" (CudaGraph:") {
+            Some((function, _)) => function.into(),
+            None => correlation_id.and_then(|_| self.launches.get(&name)).cloned().unwrap_or(name),
+        };
+        let domain = correlation_id.and_then(|_| domain_of_function(&name)).unwrap_or(text!("xla"));
+        ApiCall { name, start_ns, duration_ns, domain, correlation_id, tid, ..ApiCall::default() }.into()
+    }
 }
 
-/// A step, a call of the GPU's runtime or within XLA, or else a range.
-fn on_host(range: Marker, stats: &Stats<'_>) -> AnyRow {
-    let correlation_id = stats.number("correlation_id");
-    if stats.number("step_num").is_some() {
-        return Marker { name: format!("step {}", range.name).into(), ..range }.into();
-    }
-    if correlation_id.is_none() && !stats.has_internal() && !range.name.contains("::") {
-        return Marker { kind: if range.duration_ns == Some(0) { text!("mark") } else { range.kind }, ..range }.into();
-    }
-    let Marker { name, start_ns, duration_ns, tid, .. } = range;
-    let domain = correlation_id.and_then(|_| domain_of_function(&name)).unwrap_or(text!("xla"));
-    ApiCall { name, start_ns, duration_ns, domain, correlation_id, tid, ..ApiCall::default() }.into()
+/// On the host, a kernel's launch has the name of the kernel, and not that of the function.
+fn launches(space: &Space) -> HashMap<&Text, Text> {
+    let gpus = space.planes.iter().filter(|plane| plane.gpu().is_some());
+    let named = gpus.flat_map(|plane| {
+        let function = if plane.is_amd() { text!("hipLaunchKernel") } else { text!("cuLaunchKernel") };
+        plane.events.values().map(move |(name, _)| (name, function.clone()))
+    });
+    named.filter(|(name, _)| !["Memcpy", "Memset", "Memory"].iter().any(|kind| name.starts_with(kind))).collect()
 }
 
 pub(super) fn read(input: &mut dyn BufRead, space: Space, recording: &mut Recording) -> Result<()> {
@@ -178,7 +210,9 @@ pub(super) fn read(input: &mut dyn BufRead, space: Space, recording: &mut Record
     let info = recording.process_mut(process);
     (info.host, info.has_raw_grids) = (space.host.clone(), true);
     let base_ns = space.number("profile_start_time").unwrap_or(0);
-    let mut reader = Reader { space: &space, recording, process, base_ns, call_sites: HashMap::default() };
+    let (call_sites, written_sites) = Default::default();
+    let mut reader =
+        Reader { space: &space, recording, process, base_ns, call_sites, written_sites, launches: launches(&space) };
     let mut planes = space.planes.iter();
     for_each_field(input, |number, field| {
         let Some(plane) = (number == 1).then(|| planes.next()).flatten() else { return Ok(()) };

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use foldhash::HashMap;
 use gputap_core::call_sites::locate;
-use gputap_tables::{CallSite, Text, text};
+use gputap_tables::{CallSite, Text};
 use prost::Message;
 
+use super::operations;
 use super::proto::{OpMetadata, StackFrameIndex};
 use crate::reading::protobuf::{Field, NameBudget, text_of};
 
@@ -110,27 +111,10 @@ impl Program {
         (!lines.is_empty()).then(|| lines.join("\n").into())
     }
 
-    /// An operation's name is a path such as `jit(step)/transpose(jvp(Block))/attention/dot_general`.
     pub(super) fn call_site(&self, operation: &str) -> Option<CallSite> {
         let operation = self.operations.get(operation)?;
         let path = text_of(&operation.op_name);
-        let (scopes, operator) = path.rsplit_once('/').unwrap_or(("", &path));
-        let named = scopes.split('/').filter(|scope| !scope.contains("jit(")).map(|scope| {
-            // A transformation wraps the outermost scope.
-            scope.rsplit('(').next().unwrap_or_default().trim_end_matches(')')
-        });
-        let module = Vec::from_iter(named.filter(|scope| !scope.is_empty())).join(".");
-        let phase = match () {
-            () if path.contains("transpose(") => Some(text!("backward")),
-            () => path.contains("jvp(").then_some(text!("forward")),
-        };
-        let mut site = CallSite {
-            stack: self.stack(operation),
-            module: (!module.is_empty()).then(|| module.into()),
-            operator: (!operator.is_empty()).then(|| operator.into()),
-            phase,
-            ..CallSite::default()
-        };
+        let mut site = CallSite { stack: self.stack(operation), ..operations::of_jax(&path) };
         locate(&mut site);
         Some(site)
     }

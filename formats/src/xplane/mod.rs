@@ -2,6 +2,7 @@
 
 mod events;
 mod hlo;
+mod operations;
 mod planes;
 mod proto;
 

@@ -39,9 +39,9 @@ impl Stats<'_> {
         self.all().find(|found| *found.0 == name).map(|found| found.1)
     }
 
-    /// Whether it has one of those by which XLA links its own events.
+    /// Whether it has one of those by which XLA links its own events, or one of TensorFlow's allocator or executor.
     pub(super) fn has_internal(&self) -> bool {
-        self.all().any(|(name, _)| name.starts_with('_'))
+        self.all().any(|(name, _)| name.starts_with('_') || ["allocator_name", "num_output_edges"].contains(&&**name))
     }
 
     pub(super) fn text(&self, name: &str) -> Option<Text> {

@@ -1,4 +1,7 @@
-"""Records three steps with JAX's profiler, and adds a GPU to the file: each CPU operation is a kernel there."""
+"""Records three steps with JAX's profiler, and adds a GPU to the file: each CPU operation is a kernel there.
+
+It also makes up a file as TensorFlow writes it.
+"""
 
 from pathlib import Path
 
@@ -53,9 +56,33 @@ for id, (event, stats) in enumerate(it for it in found if "hlo_op" in it[1]):
     own = {"correlation_id": id + 1, "hlo_op": stats["hlo_op"], "program_id": int(stats["program_id"])}
     own["kernel_details"] = "regs:32 static_shared:16 dynamic_shared:8 grid:4,1,1 block:128,1,1 occ_pct:50"
     kernels.append((event.name, int(event.start_ns) + 1, own))
-    launches.append(("cuLaunchKernel", int(event.start_ns), {"correlation_id": id + 1}))
+    # CUPTI's tracer names a launch after its kernel.
+    launches.append((event.name, int(event.start_ns), {"correlation_id": id + 1}))
 copy = ("MemcpyH2D", 5, {"memcpy_details": "kind_src:pageable kind_dst:device size:64 dest:0 async:1"})
 with path.open("ab") as file:
     file.write(plane("/device:GPU:1", "Stream #7(Compute)", [copy, *kernels]))
     file.write(plane("/device:GPU:2", "XLA Ops", kernels) + plane("/host:CUPTI", "main", launches))
+
+operations = [
+    {"level 0": "model/dense/MatMul:MatMul"},
+    {"tf_op": "gradient_tape/model/dense/MatMul_1:MatMul"},
+    {"tf_op": "XlaModule:", "program_id": 1, "hlo_op": "fusion", "name": "jit(step)/jvp(Block)/mlp/tanh"},
+]
+details = "regs:38 shm:64 grid:160,1,1 block:1024,1,1"
+work = [
+    ("void k<4>(int)", 9000, {"correlation_id": id + 1, "kernel_details": details, **it})
+    for id, it in enumerate(operations)
+]
+host = [
+    ("train", 1000, {"step_num": 0}),
+    ("model/dense/MatMul:MatMul", 1000, {}),
+    ("MemoryAllocation", 1000, {"allocator_name": "GPU_0_bfc"}),
+]
+host += [
+    (name, 1100, {"correlation_id": id + 1})
+    for id, name in enumerate([work[0][0]] * 2 + ["cuGraphLaunch (CudaGraph:2)"])
+]
+Path("tensorflow.xplane.pb").write_bytes(
+    plane("/device:GPU:0", "Stream #7(Compute)", work) + plane("/host:CPU", "main", host)
+)
 print(len(kernels), path)
