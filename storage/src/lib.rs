@@ -9,6 +9,7 @@ mod housekeeping;
 pub mod journal;
 mod manifest;
 mod merged;
+pub mod mounted;
 mod output_journal;
 pub mod parquet;
 mod paths;

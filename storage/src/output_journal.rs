@@ -5,6 +5,8 @@
 //! FOLDER/.gputap-files/job=ID/RUN.N/running.json   the output's description; `ended.json` once the run has ended
 //! FOLDER/.gputap-files/job=ID/RUN.N/journal        the batches of all tables, in the order in which they came
 //! ```
+//!
+//! For an output in a mounted bucket, `FOLDER` is the local folder in which it is written.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -136,6 +138,8 @@ pub struct UnfinishedOutput {
     state: PathBuf,
     /// Its main file.
     pub path: PathBuf,
+    /// What has been written of that file, if `path` is in a mounted bucket.
+    pub local_path: Option<PathBuf>,
     /// How it is written.
     pub description: OutputDescription,
     /// Whether its run came to a regular end.
@@ -150,7 +154,7 @@ impl UnfinishedOutput {
             let bytes = std::fs::read(state.join(if has_ended { ENDED } else { RUNNING })).ok()?;
             let description: OutputDescription = serde_json::from_slice(&bytes).ok()?;
             let path = folder.join(Path::new(&description.file_name).file_name()?);
-            Some(Self { state, path, description, has_ended })
+            Some(Self { state, path, local_path: None, description, has_ended })
         };
         RunFolder::all(&folder.join(STATE)).into_iter().filter_map(read).collect()
     }
@@ -160,8 +164,18 @@ impl UnfinishedOutput {
         let may_hold_outputs = |entry: &walkdir::DirEntry| {
             entry.file_type().is_dir() && !entry.file_name().as_encoded_bytes().starts_with(b"job=")
         };
-        let folders = walkdir::WalkDir::new(folder).max_depth(MAX_DEPTH).into_iter().filter_entry(may_hold_outputs);
-        folders.flatten().flat_map(|entry| Self::in_folder(entry.path())).collect()
+        let find = |folder: &Path| -> Vec<_> {
+            let folders = walkdir::WalkDir::new(folder).max_depth(MAX_DEPTH).into_iter().filter_entry(may_hold_outputs);
+            folders.flatten().flat_map(|entry| Self::in_folder(entry.path())).collect()
+        };
+        let mut outputs = find(folder);
+        if let Ok(local) = crate::mounted::local_folder(folder) {
+            outputs.extend(find(&local).into_iter().filter_map(|output| {
+                let path = folder.join(output.path.strip_prefix(&local).ok()?);
+                Some(Self { path, local_path: Some(output.path.clone()), ..output })
+            }));
+        }
+        outputs
     }
 
     /// Whether its gputap is still writing it.

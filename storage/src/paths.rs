@@ -1,7 +1,5 @@
 //! Output folders, and the `%placeholders%` in their names.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -64,28 +62,11 @@ pub fn expand_placeholders(folder: &str, run: &Run) -> String {
     words.fold(expand_variables(folder), |folder, (word, value)| folder.replace(&format!("%{word}%"), &value))
 }
 
-/// Makes a folder if need be, and tries writing in it.
-pub fn prepare_folder(folder: &Path) -> Result<()> {
+/// Makes a folder if need be, and tries writing in it. Says whether it is a [mounted bucket](crate::mounted).
+pub fn prepare_folder(folder: &Path) -> Result<bool> {
+    if crate::mounted::is_bucket(folder)? {
+        return Ok(true);
+    }
     let prepared = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
-    prepared.map(drop).with_context(|| format!("the folder {} is not writable", folder.display()))
-}
-
-/// Prepares a folder of tables, and says whether it lacks what a journal needs, as a mounted bucket does: changing a file
-/// in place, and renaming a folder.
-pub(crate) fn is_write_once(folder: &Path) -> Result<bool> {
-    const FUSE: rustix::fs::FsWord = 0x6573_5546;
-    let is_fuse =
-        std::fs::create_dir_all(folder).is_ok() && rustix::fs::statfs(folder).is_ok_and(|it| it.f_type == FUSE);
-    if !is_fuse {
-        return prepare_folder(folder).map(|()| false);
-    }
-    let [trial, renamed] = ["trial", "tried"].map(|word| folder.join(format!(".{:08x}.{word}", fastrand::u32(..))));
-    let written = std::fs::create_dir(&trial).and_then(|()| std::fs::write(trial.join("file"), "ab"));
-    let reopened = || File::options().read(true).write(true).open(trial.join("file"));
-    let is_usual =
-        reopened().and_then(|file| file.write_all_at(b"c", 1)).and_then(|()| std::fs::rename(&trial, &renamed));
-    for folder in [trial, renamed] {
-        let _ = std::fs::remove_dir_all(folder);
-    }
-    written.map(|()| is_usual.is_err()).with_context(|| format!("the folder {} is not writable", folder.display()))
+    prepared.map(|_| false).with_context(|| format!("the folder {} is not writable", folder.display()))
 }

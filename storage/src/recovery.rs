@@ -71,11 +71,15 @@ pub async fn recover(config: &StoreConfig) -> Result<(Vec<String>, bool)> {
     }
     let (store, state) = (config.location.open().await?, config.state_folder()?);
     let (mut lines, mut has_failed) = (Vec::new(), false);
-    let tell = |outcome| {
+    let mut tell = |outcome| {
         has_failed |= matches!(outcome, Outcome::Failed(_));
         let (Outcome::Finished(line) | Outcome::LeftAlone(line) | Outcome::Failed(line)) = outcome;
         lines.push(printable(&line, 2000));
     };
-    finish_dead_runs(&state, None, &store, tell).await;
+    // A run may have reached a mounted folder in another way, and kept its state there.
+    let inside = config.folder().map(|folder| folder.join(crate::store::STATE_INSIDE));
+    for state in inside.filter(|inside| store.is_write_once && *inside != state).into_iter().chain([state]) {
+        finish_dead_runs(&state, None, &store, &mut tell).await;
+    }
     Ok((lines, !has_failed))
 }

@@ -1,7 +1,7 @@
 //! Where Parquet files go: a folder, or a prefix in a bucket.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use tokio::io::AsyncWriteExt;
 use url::Url;
 
 use crate::bucket::{Bucket, redacted};
+use crate::mounted::write_once;
 use crate::parquet::Footer;
 
 /// Above S3's least size of a part, 5 MiB.
@@ -44,6 +45,9 @@ pub(crate) struct Store {
     pub(crate) is_write_once: bool,
 }
 
+/// The folder of the runs' state, where the tables' own folder holds that.
+pub(crate) const STATE_INSIDE: &str = ".gputap";
+
 impl Location {
     pub(crate) fn parse(text: &str, options: &Secrets) -> Result<Self> {
         if text.is_empty() {
@@ -62,7 +66,7 @@ impl Location {
     pub(crate) async fn open(&self) -> Result<Store> {
         match self {
             Self::Folder(folder) => {
-                let is_write_once = crate::paths::is_write_once(folder)?;
+                let is_write_once = crate::prepare_folder(folder)?;
                 let objects = Arc::new(LocalFileSystem::new_with_prefix(folder)?);
                 Ok(Store { objects, root: Path::default(), folder: Some(folder.clone()), is_write_once })
             }
@@ -81,7 +85,7 @@ impl Location {
                 .state_outside(None)
                 .ok()
                 .filter(|state| state.exists())
-                .unwrap_or_else(|| folder.join(".gputap"))),
+                .unwrap_or_else(|| folder.join(STATE_INSIDE))),
             _ => self.state_outside(chosen),
         }
     }
@@ -91,10 +95,7 @@ impl Location {
             Self::Folder(folder) => folder.canonicalize()?.display().to_string(),
             Self::Bucket(bucket) => bucket.identity()?,
         };
-        let home = || Some(std::env::home_dir()?.join(".local/state"));
-        let usual = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute()).or_else(home);
-        let base =
-            chosen.map(PathBuf::from).or(usual.map(|base| base.join("gputap"))).context("there is no home folder")?;
+        let base = chosen.map_or_else(usual_state_folder, |folder| Ok(folder.into()))?;
         let words: String = identity.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
         Ok(base.join(format!(
             "{}-{:08x}",
@@ -110,6 +111,12 @@ impl Location {
             Self::Bucket(bucket) => bucket.url.to_string(),
         }
     }
+}
+
+pub(crate) fn usual_state_folder() -> Result<PathBuf> {
+    let home = || Some(std::env::home_dir()?.join(".local/state"));
+    let base = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute()).or_else(home);
+    Ok(base.context("there is no home folder")?.join("gputap"))
 }
 
 /// Under its new name the file is complete or absent.
@@ -130,23 +137,6 @@ fn move_into(root: &std::path::Path, file: &std::path::Path, destination: &str) 
         }
         renamed => Ok(renamed?),
     }
-}
-
-/// A mounted bucket shows a file once it is closed, and reports a failed upload at the sync.
-fn write_once(target: &std::path::Path, mut content: impl Read, bytes: u64) -> Result<()> {
-    std::fs::create_dir_all(target.with_file_name(""))?;
-    match target.metadata() {
-        Ok(found) if found.len() == bytes => return Ok(()),
-        Ok(_) => std::fs::remove_file(target)?,
-        Err(_) => {}
-    }
-    let mut file = File::create_new(target)?;
-    // Through a buffer, since such a folder may refuse the kernel's ways of copying.
-    let mut buffer = vec![0; 1 << 20];
-    while let count @ 1.. = content.read(&mut buffer)? {
-        file.write_all(&buffer[..count])?;
-    }
-    Ok(file.sync_all()?)
 }
 
 impl Store {

@@ -3,3 +3,4 @@
 mod azurite;
 mod credentials;
 mod minio;
+mod mounted;

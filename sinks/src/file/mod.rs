@@ -190,7 +190,7 @@ impl Sink for FileSink {
     async fn open(&mut self) -> Result<()> {
         (self.format.check)()?;
         if self.template.splits() {
-            return gputap_storage::prepare_folder(&self.template.folder());
+            return gputap_storage::prepare_folder(&self.template.folder()).map(drop);
         }
         self.output((None, None)).map(drop)
     }

@@ -73,7 +73,7 @@ impl OpenOutput {
     ) -> Result<Self> {
         let path = file.1.clone();
         let mode = if run.lag().is_some() && path.is_file() {
-            let journal = OutputJournal::create(&place.folder(), run, &description);
+            let journal = OutputJournal::create(&place.working_folder(), run, &description);
             let journal = journal.inspect_err(|_| _ = std::fs::remove_file(&path)).context("cannot keep a journal")?;
             let writer = open_writer(format, &description, run, file);
             let mut output = Journaled {
@@ -121,11 +121,11 @@ impl OpenOutput {
     }
 
     /// Completes the output, and says whether there is one.
-    pub(super) fn finish(self) -> (Place, Result<bool>) {
+    pub(super) fn finish(mut self) -> (Place, Result<bool>) {
         let outcome = match self.mode {
             Mode::Direct(Direct(None)) => Ok(false),
             Mode::Direct(Direct(Some(writer))) => writer.finish().map(|()| true),
-            Mode::Journaled(output) => output.finish().map(|()| true),
+            Mode::Journaled(output) => output.finish(&mut self.place).map(|()| true),
         };
         (self.place, outcome)
     }
@@ -210,12 +210,13 @@ impl Journaled {
         caught_up.and_then(|()| writer.context("it has no writer")?.finish())
     }
 
-    fn finish(mut self) -> Result<()> {
+    fn finish(mut self, place: &mut Place) -> Result<()> {
         self.check_files();
         // If this fails, `recover` takes the run for one that was killed, which errs on the safe side.
         let _ = self.journal.sync().and_then(|()| self.journal.mark_ended());
         let may_have_failed_unseen = self.writer.is_some();
         self.complete().or_else(|error| if may_have_failed_unseen { self.complete() } else { Err(error) })?;
+        place.move_to_bucket(self.format)?;
         self.journal.remove();
         Ok(())
     }

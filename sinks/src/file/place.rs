@@ -1,18 +1,41 @@
 //! Where one output's files are made. A live run takes a name that is free. A conversion replaces what has the name,
-//! but only once it has succeeded, and never its own input.
+//! but only once it has succeeded, and never its own input. The files for a mounted bucket are made on local disk.
 
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use gputap_formats::Format;
+use gputap_storage::mounted;
 use tempfile::TempDir;
 
 pub(super) struct Place {
     /// The main file, as the user will find it.
     pub(super) path: PathBuf,
     staging: Option<TempDir>,
+    /// Where the files are made, if `path` is in a mounted bucket.
+    local_folder: Option<PathBuf>,
+    /// Such a file's name cannot be held meanwhile, so another host may take it. These are the names to try then.
+    other_paths: Vec<PathBuf>,
+}
+
+const OTHER_PATHS: usize = 16;
+
+fn is_free(format: &Format, main: &Path) -> bool {
+    !format.all_files(main).iter().any(|path| path.exists())
+}
+
+fn warn_of_other_name(wanted: &Path, taken: &Path) {
+    if taken != wanted {
+        tracing::warn!("{} exists, so this run writes {}", wanted.display(), taken.display());
+    }
+}
+
+/// The main file goes last, so that the others are there once it is.
+fn upload(format: &Format, source: &Path, target: &Path) -> Result<()> {
+    let mut pairs = format.all_files(source).into_iter().zip(format.all_files(target)).filter(|(it, _)| it.exists());
+    pairs.try_for_each(|(source, target)| mounted::upload(&source, &target))
 }
 
 /// OTF2 has a folder of its locations' files.
@@ -38,15 +61,15 @@ impl Place {
     ) -> Result<(Self, File, PathBuf)> {
         let wanted = paths.next().context("it has no name")?;
         let folder = Path::new(".").join(wanted.parent().unwrap_or(&wanted));
-        let taken = || {
+        let mut taken = || {
             std::fs::create_dir_all(&folder)?;
+            let mut place = Self { path: wanted.clone(), staging: None, local_folder: None, other_paths: Vec::new() };
             // A named pipe is there to be written to.
             if wanted.metadata().is_ok_and(|found| !found.is_file()) {
-                return Ok((
-                    Self { path: wanted.clone(), staging: None },
-                    File::options().write(true).open(&wanted)?,
-                    wanted.clone(),
-                ));
+                return Ok((place, File::options().write(true).open(&wanted)?, wanted.clone()));
+            }
+            if mounted::is_bucket(&folder)? {
+                std::fs::create_dir_all(place.local_folder.insert(mounted::local_folder(&folder)?))?;
             }
             if is_conversion {
                 for path in format.all_files(&wanted) {
@@ -57,31 +80,51 @@ impl Place {
                     );
                     ensure!(is_ours_to_replace(&path), "the folder {} is in the way", path.display());
                 }
-                let staging = tempfile::Builder::new().prefix(".gputap-").tempdir_in(&folder)?;
-                let staged = staging.path().join(wanted.file_name().unwrap_or_default());
-                return Ok((Self { path: wanted.clone(), staging: Some(staging) }, File::create(&staged)?, staged));
+                place.staging = Some(tempfile::Builder::new().prefix(".gputap-").tempdir_in(place.working_folder())?);
+                let staged = place.working_path();
+                return Ok((place, File::create(&staged)?, staged));
             }
-            for path in [wanted.clone()]
-                .into_iter()
-                .chain(paths)
-                .filter(|path| !(format.companions)(path).iter().any(|other| other.exists()))
-            {
-                match File::create_new(&path) {
-                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                    file => return Ok((Self { path: path.clone(), staging: None }, file?, path)),
+            loop {
+                if is_free(format, &place.path) {
+                    let path = place.working_path();
+                    match File::create_new(&path) {
+                        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                        file => {
+                            place.other_paths.extend(paths.by_ref().take(OTHER_PATHS));
+                            return Ok((place, file?, path));
+                        }
+                    }
                 }
+                place.path = paths.next().context("every name is taken")?;
             }
-            bail!("every name is taken")
         };
         let taken = taken().with_context(|| format!("cannot create {}", wanted.display()))?;
-        if taken.0.path != wanted {
-            tracing::warn!("{} exists, so this run writes {}", wanted.display(), taken.0.path.display());
-        }
+        warn_of_other_name(&wanted, &taken.0.path);
         Ok(taken)
     }
 
-    pub(super) fn folder(&self) -> PathBuf {
-        Path::new(".").join(self.path.with_file_name(""))
+    /// The folder that holds whatever is not complete.
+    pub(super) fn working_folder(&self) -> PathBuf {
+        self.local_folder.clone().unwrap_or_else(|| Path::new(".").join(self.path.with_file_name("")))
+    }
+
+    /// Where the main file is while it is written.
+    fn working_path(&self) -> PathBuf {
+        let folder = self.staging.as_ref().map(TempDir::path).or(self.local_folder.as_deref());
+        folder.map_or_else(|| self.path.clone(), |folder| folder.join(self.path.file_name().unwrap_or_default()))
+    }
+
+    /// Moves a live run's complete files into their mounted bucket, if that is where they belong.
+    pub(super) fn move_to_bucket(&mut self, format: &Format) -> Result<()> {
+        if self.local_folder.is_none() {
+            return Ok(());
+        }
+        let source = self.working_path();
+        let free = [&self.path].into_iter().chain(&self.other_paths).find(|path| is_free(format, path)).cloned();
+        let wanted = std::mem::replace(&mut self.path, free.context("every name is taken")?);
+        warn_of_other_name(&wanted, &self.path);
+        upload(format, &source, &self.path)?;
+        Ok(remove_files(format, &source)?)
     }
 
     pub(super) fn is_staged(&self) -> bool {
@@ -96,6 +139,11 @@ impl Place {
     /// Puts a conversion's files in place. Those of an earlier output that this one lacks go, or the two would mix.
     pub(super) fn publish(self, format: &Format) -> Result<()> {
         let Some(staging) = &self.staging else { return Ok(()) };
+        if self.local_folder.is_some() {
+            remove_files(format, &self.path)?;
+            let uploaded = upload(format, &self.working_path(), &self.path);
+            return uploaded.with_context(|| format!("cannot put {} in place", self.path.display()));
+        }
         for path in format.all_files(&self.path) {
             let name = path.file_name().unwrap_or_default();
             let (new, old) = (staging.path().join(name), staging.path().join(".old").with_extension(name));

@@ -9,7 +9,7 @@ use gputap_storage::{AdoptedJournal, TORN_JOURNAL, UnfinishedOutput};
 use gputap_tables::{IN_RUN, Loss, Origin, Text, batches, text, unix_now_ns};
 
 use super::output::open_writer;
-use super::place::Place;
+use super::place::{Place, remove_files};
 
 fn loss(place: Text, reason: Text, count: u64) -> Loss {
     Loss { place, reason, count: count as i64, missing_here: Some(true), time_ns: unix_now_ns(), ..Loss::default() }
@@ -37,7 +37,8 @@ fn write_again(output: &UnfinishedOutput, journal: &AdoptedJournal) -> Result<()
         writer.write(&batch)?;
     }
     writer.finish()?;
-    place.publish(format)
+    place.publish(format)?;
+    Ok(output.local_path.iter().try_for_each(|path| remove_files(format, path))?)
 }
 
 /// Finishes the outputs in a folder and below it. Returns what to tell the user, and whether nothing failed.
