@@ -6,6 +6,7 @@ use gputap_tables::{Kernel, Step};
 use serde_json::Value;
 
 use super::{STEP, beside_parquet};
+use crate::answers::MadeUp;
 use crate::support::{Outcome, Receiver, Running, Scratch, attribute, count, eventually, items};
 
 /// Runs five steps in each of three rounds, with exports between them.
@@ -91,4 +92,19 @@ fn a_variable_with_a_bad_value_is_ignored_with_one_warning() {
     let said = Outcome::of(&mut job).success().stderr;
     assert!(bad.iter().all(|(name, _)| said.matches(name).count() == 1) && !said.contains("hunter2"), "{said}");
     assert_eq!(receiver.kernel_calls()["k"], 1);
+}
+
+#[test]
+#[ignore = "needs the OTLP protos in GPUTAP_PYTHON"]
+fn the_rows_of_ranks_past_the_limit_count_as_lost_and_the_others_arrive() {
+    let (scratch, receiver) = beside_parquet("http", "", "traces = false");
+    let mut job = MadeUp::default();
+    for rank in 0..1026 {
+        job.rank = rank;
+        job.kernel("k", 1000);
+    }
+    job.save(&scratch, "job.jsonl");
+    let said = Outcome::of(&mut scratch.gputap("convert -i job.jsonl -c c.toml")).says("up to 1,024 ranks");
+    said.says("Lost 2 rows of kernel_stats in the otlp sink");
+    assert_eq!((receiver.kernel_calls()["k"], scratch.rows::<Kernel>().len()), (1024, 1026));
 }
