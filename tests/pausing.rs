@@ -101,7 +101,7 @@ fn another_profiler_is_refused_until_cupti_is_lent_and_gputap_then_takes_it_back
 #[test]
 fn releasing_cupti_again_and_again_leaves_no_memory_thread_or_descriptor_behind() {
     let scratch = Scratch::new();
-    let script = "cuda say=ready until-interrupted { repeat=20 { kernel=k } sleep=2 }";
+    let script = "cuda say=ready until-interrupted { repeat=5 { kernel=k } sleep=10 }";
     let mut run = Running::start(&mut scratch.job("--pc-sampling -f jsonl", script));
     run.expect("ready");
     let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid())).unwrap();

@@ -142,8 +142,11 @@ fn top_shows_the_overhead() {
     let scratch = Scratch::new();
     let script = format!("cuda tracing-costs=10000 {} real-clock listen", simulated(600, 100_000));
     let mut run = Running::start(&mut scratch.job("--max-overhead 1%", &script));
-    let screen = eventually(|| Some(said(&scratch, "top")).filter(|screen| screen.contains("are estimates")));
-    assert_has(&screen, "of the time cost the job 0.");
+    // The captures of other tests are on the screen too.
+    let heading = format!("Sinks of {}", run.pid());
+    let own_part = |screen: String| Some(screen.split("\n\n").find(|part| part.contains(&heading))?.to_owned());
+    let part = eventually(|| own_part(said(&scratch, "top")).filter(|part| part.contains("are estimates")));
+    assert_has(&part, "of the time cost the job 0.");
     assert!(run.finish().0.success());
 }
 

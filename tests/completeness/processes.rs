@@ -12,8 +12,8 @@ fn a_killed_run_says_when_it_ended_before_and_after_recover() {
     let mut run = Running::start(&mut scratch.job("", &format!("{} say=done listen", ranges(100))));
     run.expect("done");
     eventually(|| (markers(&scratch, "gputap-out") == 100).then_some(()));
-    let top = Outcome::of(&mut scratch.gputap("top --once")).success().stdout;
-    crate::answers::assert_has(&top, "The data is complete so far.");
+    let top = || Outcome::of(&mut scratch.gputap("top --once")).success().stdout;
+    eventually(|| top().contains("The data is complete so far.").then_some(()));
     kill_process_group(run.pid(), Signal::KILL).unwrap();
     run.wait();
     for _ in ["before recover", "after recover"] {

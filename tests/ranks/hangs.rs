@@ -139,6 +139,17 @@ fn ranks_wait_longer_for_one_that_works_on_the_cpu() {
 }
 
 #[test]
+fn they_also_wait_for_one_that_has_to_share_its_processor() {
+    let scripts = [
+        "join=7 kernel=k stick all-reduce=8 sleep=4500",
+        "join=7 kernel=k one-core daemon { spin=3800 _exit=0 } nice=12 spin=3800",
+    ];
+    let scratch = Scratch::with_config(SOON);
+    Outcome::of(&mut ranks(&scratch, Vendor::Nvidia, "-c c.toml", &scripts.map(str::to_owned))).success();
+    assert_eq!(scratch.rows::<Hang>(), []);
+}
+
+#[test]
 fn a_kernel_that_never_ends_is_a_hang_on_amd_too() {
     let scratch = Scratch::with_config(SOON);
     let _run = Running::start(&mut ranks(&scratch, Vendor::Amd, "-c c.toml", &["kernel=k stuck=spin listen".into()]));

@@ -3,12 +3,14 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -31,6 +33,13 @@ static void exit_in_vfork(void) {
   pid_t child = vfork();
   if (!child) _exit(0);
   waitpid(child, NULL, 0);
+}
+
+static void stay_on_this_core(void) {
+  cpu_set_t cores;
+  CPU_ZERO(&cores);
+  CPU_SET(sched_getcpu(), &cores);
+  sched_setaffinity(0, sizeof cores, &cores);
 }
 
 // Fills the mapping of the ring with noise, as a stray pointer would.
@@ -145,6 +154,8 @@ static void* perform(void* words) {
     else if (IS("tracing-costs")) tracing_us = number;
     else if (IS("real-clock")) simulated_ns = 0;
     else if (IS("spin")) for (time_t until = time(NULL) + number / 1000 + 1; time(NULL) < until;) continue;
+    else if (IS("one-core")) stay_on_this_core();
+    else if (IS("nice")) setpriority(PRIO_PROCESS, 0, number);
     else if (IS("say")) dprintf(1, "%s\n", text);
     else if (IS("listen")) for (char byte = 0; byte != '\n' && read(0, &byte, 1);) continue;
     else if (IS("trap")) signal(number, count_signal);

@@ -53,13 +53,19 @@ fn processor_time(pid: Pid) -> Option<Duration> {
     Some(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
 }
 
+/// How long its main thread has waited for a free processor. On a crowded host, a process that works gets little time.
+fn run_queue_time(pid: Pid) -> Option<Duration> {
+    let figures = std::fs::read_to_string(format!("/proc/{pid}/schedstat")).ok()?;
+    Some(Duration::from_nanos(figures.split(' ').nth(1)?.parse().ok()?))
+}
+
 impl Watch {
     pub(super) fn is_busy_on_the_host(&mut self, pid: Pid, decoder: &Decoder, limits: Limits) -> bool {
         let interval = limits.hang_after / 4;
         if !decoder.has_peers || decoder.watchdog.silence(unix_now_ns()) < interval {
             (self.last_reading, self.is_busy) = (None, false);
         } else if self.last_reading.is_none_or(|(when, _)| when.elapsed() >= interval) {
-            let used = processor_time(pid).unwrap_or_default();
+            let used = processor_time(pid).unwrap_or_default() + run_queue_time(pid).unwrap_or_default();
             let earlier = self.last_reading.replace((Instant::now(), used));
             // A thread that waits for the GPU spins, so only a process with no work to wait for can be told to be busy.
             self.is_busy = decoder.watchdog.stuck.is_none()
