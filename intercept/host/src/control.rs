@@ -1,16 +1,16 @@
 //! How `gputap pause` and `top` reach a running capture: one line each way, over an abstract socket, for the same user
 //! or root.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use gputap_core::Run;
 
 const PREFIX: &str = "gputap-control/";
-/// A client writes as soon as it has connected, and the rings are not read meanwhile.
+/// A client writes as soon as it has connected, and no other is served meanwhile.
 const REQUEST_TIMEOUT: Duration = Duration::from_millis(200);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -74,13 +74,13 @@ impl Server {
         let (mut stream, _) = self.0.accept()?;
         let uid = rustix::net::sockopt::socket_peercred(&stream)?.uid;
         if uid != rustix::process::geteuid() && !uid.is_root() {
-            return Err(io::ErrorKind::PermissionDenied.into());
+            return Err(ErrorKind::PermissionDenied.into());
         }
         let word = read_line(&stream, REQUEST_TIMEOUT, 100)?;
         let orders = [Order::Pause, Order::Release, Order::Resume, Order::Dump, Order::Status];
         match orders.into_iter().find(|order| order.word() == word) {
             Some(order) => Ok((order, Client(stream))),
-            None => writeln!(stream, "it does not know this order").and(Err(io::ErrorKind::InvalidInput.into())),
+            None => writeln!(stream, "it does not know this order").and(Err(ErrorKind::InvalidInput.into())),
         }
     }
 }
@@ -137,12 +137,18 @@ impl Capture {
         self.job_key == other.job_key
     }
 
+    /// On a crowded host, the capture may have given up on the connection before the order is written.
     fn send(&self, order: Order) -> Result<UnixStream> {
-        let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.socket)?)?;
-        let owner = rustix::net::sockopt::socket_peercred(&stream)?.uid;
-        ensure!(owner == rustix::process::geteuid(), "its socket is another user's");
-        writeln!(stream, "{}", order.word())?;
-        Ok(stream)
+        let start = Instant::now();
+        loop {
+            let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.socket)?)?;
+            let owner = rustix::net::sockopt::socket_peercred(&stream)?.uid;
+            ensure!(owner == rustix::process::geteuid(), "its socket is another user's");
+            match stream.write_all(format!("{}\n", order.word()).as_bytes()) {
+                Err(error) if error.kind() == ErrorKind::BrokenPipe && start.elapsed() < REPLY_TIMEOUT => {}
+                written => return Ok(written.map(|()| stream)?),
+            }
+        }
     }
 
     /// Its answer to [`Order::Status`].
