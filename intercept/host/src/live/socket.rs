@@ -64,15 +64,22 @@ impl Socket {
 
     /// What has come since the last call. At most `count` new connections are accepted, and the others wait their turn.
     pub(super) fn accept(&mut self, count: usize, settings: &Settings) -> Vec<Connection> {
-        let mut connections = Vec::new();
-        for (stream, since) in std::mem::take(&mut self.awaiting_greeting) {
-            connections.extend(self.greet(stream, since, settings));
-        }
+        let mut connections = self.greet_all(settings);
         for _ in 0..count {
             let has_room = self.awaiting_greeting.len() < self.max_awaiting_greeting;
             let Some(Ok((stream, _))) = has_room.then(|| self.listener.accept()) else { break };
-            connections.extend(self.greet(stream, Instant::now(), settings));
+            self.awaiting_greeting.push((stream, Instant::now()));
+            connections.extend(self.greet_all(settings));
         }
+        connections
+    }
+
+    /// The newest is read first. If its greeting is there, so is that of its parent, which then comes before it.
+    fn greet_all(&mut self, settings: &Settings) -> Vec<Connection> {
+        let newest_first = std::mem::take(&mut self.awaiting_greeting).into_iter().rev();
+        let mut connections = Vec::from_iter(newest_first.filter_map(|(it, since)| self.greet(it, since, settings)));
+        self.awaiting_greeting.reverse();
+        connections.reverse();
         connections
     }
 
