@@ -244,7 +244,7 @@ impl Live {
             }
         }
         self.totals.processes += 1;
-        self.ranks.connected(self.totals.processes);
+        self.ranks.connected(self.totals.processes, hello.rank);
         let life = Life::new(pid, hello);
         let origin = life.origin(&self.own);
         let decoder =

@@ -76,7 +76,8 @@ struct Member {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Standing {
-    Waiting,
+    /// With its launcher's rank, if it has one.
+    Waiting(Option<i32>),
     Given(i32),
     Numbered(i32),
     Idle,
@@ -90,16 +91,16 @@ pub(super) struct Ranks {
 }
 
 impl Ranks {
-    pub(super) fn connected(&mut self, serial: u64) {
+    pub(super) fn connected(&mut self, serial: u64, from_launcher: Option<i32>) {
         self.newest = serial;
-        self.members.push(Member { serial, last_neighbour: u64::MAX, standing: Standing::Waiting });
+        self.members.push(Member { serial, last_neighbour: u64::MAX, standing: Standing::Waiting(from_launcher) });
     }
 
     pub(super) fn ended(&mut self, serial: u64) {
         for member in self.members.iter_mut().filter(|member| member.serial == serial) {
             member.last_neighbour = member.last_neighbour.min(self.newest);
         }
-        let waiting = self.members.iter().filter(|member| member.standing == Standing::Waiting);
+        let waiting = self.members.iter().filter(|member| matches!(member.standing, Standing::Waiting(_)));
         let oldest_waiting = waiting.map(|member| member.serial).min().unwrap_or(u64::MAX);
         self.members.retain(|member| member.last_neighbour >= oldest_waiting);
     }
@@ -115,7 +116,7 @@ impl Ranks {
         self.members[index].standing = standing;
         match standing {
             Standing::Given(rank) | Standing::Numbered(rank) => rank,
-            Standing::Waiting | Standing::Idle => 0,
+            Standing::Waiting(_) | Standing::Idle => 0,
         }
     }
 
@@ -126,7 +127,11 @@ impl Ranks {
         for other in &self.members {
             let ran_together = other.serial <= process.last_neighbour && process.serial <= other.last_neighbour;
             match other.standing {
-                Standing::Given(rank) if ran_together && other.serial < process.serial => taken.push(rank),
+                Standing::Given(rank) | Standing::Waiting(Some(rank))
+                    if ran_together && other.serial < process.serial =>
+                {
+                    taken.push(rank)
+                }
                 Standing::Numbered(rank) if ran_together => taken.push(rank),
                 _ => {}
             }
@@ -144,19 +149,27 @@ mod tests {
     #[test]
     fn processes_that_ran_together_differ_in_whatever_order_they_settle() {
         let mut ranks = Ranks::default();
-        ranks.connected(1);
-        ranks.connected(2);
+        ranks.connected(1, None);
+        ranks.connected(2, None);
         assert_eq!(ranks.assign(2, UNRANKED), 0);
         ranks.ended(2);
         assert_eq!(ranks.assign(1, UNRANKED), 1);
     }
 
     #[test]
+    fn a_worker_that_settles_before_its_parent_does_not_take_the_rank_from_the_launcher() {
+        let mut ranks = Ranks::default();
+        ranks.connected(1, Some(0));
+        ranks.connected(2, None);
+        assert_eq!(ranks.assign(2, UNRANKED), 1);
+    }
+
+    #[test]
     fn processes_that_follow_each_other_reuse_a_rank() {
         let mut ranks = Ranks::default();
-        ranks.connected(1);
+        ranks.connected(1, None);
         for serial in 2..5 {
-            ranks.connected(serial);
+            ranks.connected(serial, None);
             assert_eq!(ranks.assign(serial, UNRANKED), 0);
             ranks.ended(serial);
         }
@@ -168,9 +181,9 @@ mod tests {
     #[test]
     fn the_parent_of_spawned_ranks_adds_no_rank() {
         let mut ranks = Ranks::default();
-        ranks.connected(1);
+        ranks.connected(1, None);
         for rank in 0..3 {
-            ranks.connected(2 + rank as u64);
+            ranks.connected(2 + rank as u64, None);
             assert_eq!(ranks.assign(2 + rank as u64, Claim { given: Some(rank), is_idle: false }), rank);
         }
         assert_eq!(ranks.assign(1, UNRANKED), 0);
