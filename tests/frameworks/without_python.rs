@@ -1,9 +1,10 @@
 //! Steps and ranks of jobs that have no framework to ask.
 
 use gputap_tables::{Kernel, Marker, Step};
+use rustix::process::Signal;
 
 use super::{in_each, kernels_by_step, step_numbers};
-use crate::support::{JOB, Outcome, Scratch, tally};
+use crate::support::{JOB, Outcome, Running, Scratch, tally};
 
 #[test]
 fn step_ranges_that_overlap_on_two_threads_are_two_steps_with_their_own_kernels() {
@@ -94,6 +95,21 @@ fn workers_of_a_jobs_only_rank_do_not_share_it() {
     let scratch = Scratch::new();
     let mut command = scratch.job("", "mark=m fork { cuda kernel=k }");
     Outcome::of(command.envs([("RANK", "0"), ("WORLD_SIZE", "1")])).success();
+    assert_eq!(kernels_by_rank(&scratch), [(1, 1)]);
+}
+
+#[test]
+fn a_worker_has_its_own_rank_although_it_and_its_parent_have_ended_before_gputap_sees_them() {
+    let scratch = Scratch::new();
+    let mut command = scratch.gputap("run -- sh -c");
+    command.arg(r#"echo ready; read _; "$0" mark=m fork { cuda kernel=k }; echo ended"#);
+    let mut run = Running::start(command.arg(&*JOB));
+    run.expect("ready");
+    run.signal(Signal::STOP);
+    run.go_on();
+    run.expect("ended");
+    run.signal(Signal::CONT);
+    assert!(run.finish().0.success());
     assert_eq!(kernels_by_rank(&scratch), [(1, 1)]);
 }
 

@@ -49,7 +49,7 @@ pub fn connect(settings: &Settings) -> io::Result<OwnedFd> {
 /// Sends the hello and the segment as one message. The kernel holds both even if the sender then exits.
 pub fn send_hello(socket: impl AsFd, hello: &Hello, segment: BorrowedFd<'_>) -> io::Result<()> {
     let rank = hello.rank.unwrap_or(-1);
-    send_with(socket, &format!("{rank} {} {:.255}", hello.attempt, hello.program), segment)
+    send_with(socket, &format!("{rank} {} {} {:.255}", hello.attempt, hello.parent, hello.program), segment)
 }
 
 /// Sends a copy of some bytes.
@@ -110,7 +110,13 @@ fn parse(text: &str) -> Option<Message> {
     if let Ok(rank) = first.parse::<i32>() {
         let rank = (rank >= 0).then_some(rank);
         let (attempt, program) = rest.split_once(' ')?;
-        return Some(Message::Hello(Hello { rank, attempt: attempt.parse().ok()?, program: program.to_owned() }));
+        let (parent, program) = program.split_once(' ')?;
+        return Some(Message::Hello(Hello {
+            rank,
+            attempt: attempt.parse().ok()?,
+            parent: parent.parse().ok()?,
+            program: program.to_owned(),
+        }));
     }
     let numbers: Vec<u64> = rest.split(' ').map(|word| word.parse().ok()).collect::<Option<_>>()?;
     Some(Message::Attachment(match (first, &numbers[..]) {

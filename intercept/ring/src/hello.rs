@@ -22,6 +22,8 @@ pub struct Hello {
     pub rank: Option<i32>,
     /// How often its launcher has restarted it.
     pub attempt: i32,
+    /// Its parent's pid, or 0 if that is not known.
+    pub parent: u32,
     /// The base name of its program.
     pub program: String,
 }
@@ -37,7 +39,8 @@ fn program_name(first_argument: &OsStr) -> String {
 impl Hello {
     /// Reads the environment and the command line.
     pub fn of_this_process() -> Self {
-        Self::of(&std::env::args_os().next().unwrap_or_default(), |name| std::env::var(name).ok())
+        let hello = Self::of(&std::env::args_os().next().unwrap_or_default(), |name| std::env::var(name).ok());
+        Self { parent: std::os::unix::process::parent_id(), ..hello }
     }
 
     /// Of a process with this first argument, and these variables.
@@ -53,6 +56,7 @@ impl Hello {
         Self {
             rank: from_launcher.or(from_lightning).or_else(|| number("JOB_COMPLETION_INDEX")),
             attempt: RESTARTS.iter().copied().filter_map(number).fold(0, i32::saturating_add),
+            parent: 0,
             program: program_name(program),
         }
     }

@@ -238,8 +238,9 @@ impl Live {
             self.finish_process(index, End::Exec, output);
         }
         if hello.rank.is_none() {
-            // A process that has only just ended leaves its rank to this one.
-            for process in self.processes.iter().filter(|process| process.life.is_over()) {
+            // A process that has only just ended leaves its rank to this one, unless it was its parent.
+            let is_parent = |process: &Process| process.life.pid.as_raw_pid() as u32 == hello.parent;
+            for process in self.processes.iter().filter(|process| process.life.is_over() && !is_parent(process)) {
                 self.ranks.ended(process.decoder.serial);
             }
         }
