@@ -6,7 +6,8 @@ import random
 import torch
 from torch import nn
 
-layer, table = nn.Linear(8, 8), torch.randn(64, 8)
+# The first product of the job has a bias, and its module has been named by then.
+layer, table = nn.Sequential(nn.Tanh(), nn.Linear(8, 8)), torch.randn(64, 8)
 optimizer = torch.optim.SGD(layer.parameters(), lr=0.0)
 
 

@@ -139,10 +139,12 @@ fn is_backend(operator: &[u8]) -> bool {
 }
 
 fn describe(pytorch: &PyTorch, record: Record, name: &[u8], first_operand: usize, depth: usize) -> Option<Product> {
-    let (mut call, mut elements) = (name.to_vec(), None);
+    // The layout of tensors is learned from the operand. A bias comes before that, and has too few dimensions to show it.
+    let Input::Tensor(operand) = pytorch.inputs_of(record, false).nth(first_operand)? else { return None };
+    let (mut call, elements) = (name.to_vec(), pytorch.shape_of(operand)?.elements);
     let takes_lists = name.starts_with(b"aten::convolution");
     let list = |numbers: &[i64]| format!("{numbers:?}").replace(' ', "");
-    for (place, input) in pytorch.inputs_of(record, takes_lists).enumerate() {
+    for input in pytorch.inputs_of(record, takes_lists) {
         let shape = if let Input::Tensor(tensor) = input { pytorch.shape_of(tensor) } else { None };
         match (input, shape) {
             (_, Some(shape)) => write!(call, " {}{}", shape.dtype, list(shape.sizes())),
@@ -150,9 +152,8 @@ fn describe(pytorch: &PyTorch, record: Record, name: &[u8], first_operand: usize
             _ => write!(call, " _"),
         }
         .ok()?;
-        elements = elements.or(shape.filter(|_| place == first_operand).map(|shape| shape.elements));
     }
-    Some(Product { depth, call: ShortText::of(&call), elements: elements?, has_launched_a_kernel: false })
+    Some(Product { depth, call: ShortText::of(&call), elements, has_launched_a_kernel: false })
 }
 
 unsafe extern "C" fn begin(context: *mut usize, record: Record) -> *mut usize {
