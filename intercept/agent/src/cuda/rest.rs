@@ -22,8 +22,9 @@ use crate::session::Session;
 const BUSY_SHARE: f64 = 0.75;
 /// The rest of a longer gap is not the launches' doing.
 const LAUNCH_GAP_NS: u64 = 50_000;
-/// What an idle CUPTI adds to a launch on the host, and to a node of a replayed graph on the GPU.
+/// What an idle CUPTI adds to a launch where the GPU waits for the host and where it does not, and to a graph's node.
 const IDLE_NS_FOR_A_LAUNCH: f64 = 1000.0;
+const IDLE_NS_FOR_A_QUEUED_LAUNCH: f64 = 200.0;
 const IDLE_NS_FOR_A_NODE: f64 = 80.0;
 
 /// Each finalizing leaves some of CUPTI's memory behind. So it is done only so often at first, and so often in an hour.
@@ -93,8 +94,8 @@ impl Load {
 
     /// The share of the time that an idle CUPTI is estimated to cost.
     pub(super) fn idle_share(&self) -> f64 {
-        let launches = if self.is_bound_by_the_host() { self.launches } else { 0 };
-        (launches as f64 * IDLE_NS_FOR_A_LAUNCH + self.nodes as f64 * IDLE_NS_FOR_A_NODE) / self.span_ns()
+        let launch_ns = if self.is_bound_by_the_host() { IDLE_NS_FOR_A_LAUNCH } else { IDLE_NS_FOR_A_QUEUED_LAUNCH };
+        (self.launches as f64 * launch_ns + self.nodes as f64 * IDLE_NS_FOR_A_NODE) / self.span_ns()
     }
 }
 
@@ -168,7 +169,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_pause_does_not_make_a_busy_gpu_bound_by_launches() {
+    fn a_busy_gpu_pays_less_for_an_idle_cupti_and_a_long_pause_does_not_change_that() {
         let load = |kernel_ns, gap_ns: fn(u64) -> u64| {
             let (mut load, mut now_ns) = (Load::default(), 0);
             for launch in 0..1000 {
@@ -179,5 +180,6 @@ mod tests {
         };
         assert!(!load(60_000, |launch| if launch == 500 { 1_000_000_000 } else { 1_000 }).is_bound_by_the_host());
         assert!(load(5_000, |_| 15_000).is_bound_by_the_host());
+        assert_eq!([load(5_000, |_| 15_000).idle_share(), load(50_000, |_| 0).idle_share()], [0.05, 0.004]);
     }
 }
