@@ -85,6 +85,20 @@ fn an_export_fills_the_tables_and_its_environment_stays_behind() {
 }
 
 #[test]
+fn work_that_names_only_its_node_belongs_to_that_nodes_graph() {
+    let scratch = Scratch::new();
+    export(&scratch);
+    let nodes = "DROP TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
+        ALTER TABLE CUPTI_ACTIVITY_KIND_KERNEL ADD graphNodeId; ALTER TABLE CUPTI_ACTIVITY_KIND_MEMCPY ADD graphNodeId;
+        UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET graphNodeId = (2 << 32) + 68 WHERE correlationId > 1;
+        UPDATE CUPTI_ACTIVITY_KIND_MEMCPY SET graphNodeId = 5 << 32;";
+    rusqlite::Connection::open(scratch.path("a.sqlite")).unwrap().execute_batch(nodes).unwrap();
+    convert(&scratch, "-i a.sqlite").success();
+    assert_eq!(tally(scratch.rows::<Kernel>().iter().map(|it| it.graph_id)), [(None, 2), (Some(2), 4)]);
+    assert_eq!(tally(scratch.rows::<Transfer>().iter().map(|it| it.graph_id)), [(Some(5), 6)]);
+}
+
+#[test]
 fn a_kernel_has_the_name_that_gputap_gives_it_so_that_diff_can_match_them() {
     let scratch = Scratch::new();
     export(&scratch);

@@ -83,6 +83,12 @@ impl<'a> Export<'a> {
     }
 }
 
+/// Many releases export only the id of the node, whose upper half is that of its graph.
+fn graph_id(columns: &mut Columns<'_>) -> Result<Option<i64>> {
+    let (graph, node): (Option<i64>, Option<i64>) = (columns.get()?, columns.get()?);
+    Ok(graph.or(node.map(|node| node >> 32)).filter(|&id| id != 0))
+}
+
 impl Reader<'_> {
     fn process(&mut self, global_id: i64) -> Result<usize> {
         let key = global_id >> ID_BITS;
@@ -116,7 +122,7 @@ impl Reader<'_> {
     }
 
     fn kernels(&mut self) -> Result<()> {
-        let common = "globalPid start end correlationId deviceId streamId graphId";
+        let common = "globalPid start end correlationId deviceId streamId graphId graphNodeId";
         let work = |columns: &mut Columns<'_>| -> Result<Kernel> {
             let (start_ns, duration_ns) = columns.times()?;
             Ok(Kernel {
@@ -125,7 +131,7 @@ impl Reader<'_> {
                 correlation_id: columns.get()?,
                 device: columns.get()?,
                 stream: columns.get()?,
-                graph_id: columns.get::<Option<i64>>()?.filter(|&id| id != 0),
+                graph_id: graph_id(columns)?,
                 ..Kernel::default()
             })
         };
@@ -162,8 +168,9 @@ impl Reader<'_> {
 
     fn copies(&mut self) -> Result<()> {
         for (table, target) in [(COPIES, "dstKind"), (MEMSETS, "memKind")] {
-            let columns =
-                format!("globalPid start end copyKind bytes srcKind {target} correlationId deviceId streamId");
+            let columns = format!(
+                "globalPid start end copyKind bytes srcKind {target} correlationId deviceId streamId graphId graphNodeId"
+            );
             self.add((table, ""), &columns, |_, columns| {
                 let ((start_ns, duration_ns), kind) = (columns.times()?, columns.get()?);
                 Ok(AnyRow::from(Transfer {
@@ -175,6 +182,7 @@ impl Reader<'_> {
                     correlation_id: columns.get()?,
                     device: columns.get()?,
                     stream: columns.get()?,
+                    graph_id: graph_id(columns)?,
                     ..if table == COPIES { rows::copy(kind) } else { copy_named("Memset") }
                 }))
             })?;
