@@ -56,4 +56,18 @@ fn an_xplane_has_its_kernels_with_their_steps_and_lines() {
         [("MemoryAllocation", 1), ("cuGraphLaunch", 1), ("cuLaunchKernel", 2), ("model/dense/MatMul:MatMul", 1)];
     assert_eq!(tally(calls.iter().map(|(_, call)| call.name.as_str())), expected);
     assert_eq!(stored::<Marker>(&folder).len(), 1);
+
+    Outcome::of(&mut scratch.gputap("convert -i graph.xplane.pb -d graph")).success();
+    let (kernels, sites) = (stored::<Kernel>(&scratch.path("graph")), stored::<CallSite>(&scratch.path("graph")));
+    let places = kernels.iter().map(|(_, kernel)| {
+        let site = sites.iter().find(|(_, site)| Some(site.call_site) == kernel.call_site);
+        (kernel.name.as_str(), site.map(|(_, it)| (it.line, it.module.as_deref(), it.operator.as_deref())))
+    });
+    let expected = [
+        ("gemm_fusion_dot_3", Some((Some(13), Some("head"), Some("dot_general")))),
+        ("loop_add_fusion_1", Some((Some(10), None, Some("add")))),
+        ("loop_tanh_fusion", Some((None, None, Some("tanh")))),
+        ("nvjet", None),
+    ];
+    assert_eq!(tally(places), expected.map(|place| (place, 1)));
 }

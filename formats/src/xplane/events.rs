@@ -15,6 +15,9 @@ use crate::common::copies::copy_named;
 use crate::reading::protobuf::{Field, for_each_field};
 use crate::reading::{MIN_UNIX_NS, Recording};
 
+/// Comes before the name of a kernel that stands in place of an operation.
+const KERNEL: &str = "kernel ";
+
 #[derive(Default)]
 struct Line {
     id: i64,
@@ -85,12 +88,17 @@ impl Reader<'_> {
     /// A compiled program has the whole stack. Without one, the event has the operation's name.
     fn find_site(&self, (program, operation): &(Option<i64>, Text), stats: &Stats<'_>) -> Option<CallSite> {
         let Some(program) = program else { return operations::of_tensorflow(operation) };
-        let compiled = self.space.programs.get(program).and_then(|program| program.call_site(operation));
+        let compiled = self.space.programs.get(program).and_then(|program| match operation.strip_prefix(KERNEL) {
+            Some(kernel) => program.call_site_of_kernel(kernel),
+            None => program.call_site(operation),
+        });
         compiled.or_else(|| stats.text("name").filter(|path| path.contains('/')).map(|path| operations::of_jax(&path)))
     }
 
-    fn call_site(&mut self, stats: &Stats<'_>) -> Result<Option<i64>> {
-        let compiled = stats.number("program_id").zip(stats.text("hlo_op")).map(|(id, name)| (Some(id), name));
+    fn call_site(&mut self, work: &str, stats: &Stats<'_>) -> Result<Option<i64>> {
+        // XLA replays most of a program as one graph, whose kernels all name that as their operation.
+        let own = |name: Text| if name.starts_with("command_buffer") { format!("{KERNEL}{work}").into() } else { name };
+        let compiled = stats.number("program_id").zip(stats.text("hlo_op")).map(|(id, name)| (Some(id), own(name)));
         // `level 0` is the name in older releases.
         let Some(key) = compiled.or_else(|| Some((None, stats.text("tf_op").or_else(|| stats.text("level 0"))?)))
         else {
@@ -114,7 +122,8 @@ impl Reader<'_> {
     fn work(&mut self, plane: &Plane, line: &Line, span: Marker, stats: &Stats<'_>) -> Result<Option<AnyRow>> {
         let Marker { name, start_ns, duration_ns, .. } = span;
         let (device, stream, correlation_id) = (plane.gpu(), Some(line.id), stats.number("correlation_id"));
-        let (graph_id, call_site) = (stats.number("cuda_graph_id").filter(|&id| id != 0), self.call_site(stats)?);
+        let (graph_id, call_site) =
+            (stats.number("cuda_graph_id").filter(|&id| id != 0), self.call_site(&name, stats)?);
         if let Some(details) = stats.text("memcpy_details").or_else(|| stats.text("memset_details")) {
             let row = copy(&name, &details);
             let row = Transfer { start_ns, duration_ns, correlation_id, device, stream, graph_id, call_site, ..row };

@@ -9,6 +9,7 @@ use prost::Message;
 use super::operations;
 use super::proto::{OpMetadata, StackFrameIndex};
 use crate::reading::protobuf::{Field, NameBudget, text_of};
+use crate::writing::protobuf::Bytes;
 
 const MAX_FRAMES: usize = 256;
 
@@ -16,6 +17,10 @@ const MAX_FRAMES: usize = 256;
 #[derive(Default)]
 pub(super) struct Program {
     operations: HashMap<Text, OpMetadata>,
+    /// The operations by the names that their kernels have, where those are spelt otherwise.
+    kernels: HashMap<Text, Text>,
+    /// Equal fusions, which share the kernel of one of them, by the name of their group.
+    duplicates: HashMap<Bytes, Vec<Text>>,
     frames: StackFrameIndex,
 }
 
@@ -72,20 +77,33 @@ impl Program {
             } else if number == 2 {
                 let (name, own, callee) = instruction(field)?;
                 let inherited = callee.and_then(|callee| bodies.get(&callee)).filter(|_| !has_place(&own));
-                let metadata = inherited.cloned().unwrap_or(own);
+                let metadata = OpMetadata {
+                    deduplicated_name: own.deduplicated_name.clone(),
+                    ..inherited.cloned().unwrap_or(own)
+                };
                 if has_place(&metadata) {
                     last = Some(metadata.clone());
                 }
                 // Without a path it is the name of a parameter.
                 if has_place(&metadata) || metadata.op_name.contains(&b'/') {
-                    budget.take(name.len() + 2 * metadata.encoded_len())?;
-                    self.operations.insert(name, metadata);
+                    budget.take(2 * (name.len() + metadata.encoded_len()))?;
+                    self.add_operation(name, metadata, callee.is_some());
                 }
             }
             Ok(())
         })?;
         bodies.extend(last.map(|last| (id, last)));
         Ok(())
+    }
+
+    fn add_operation(&mut self, name: Text, metadata: OpMetadata, is_fusion: bool) {
+        if is_fusion && name.contains(['.', '-']) {
+            self.kernels.insert(name.replace(['.', '-'], "_").into(), name.clone());
+        }
+        if !metadata.deduplicated_name.is_empty() {
+            self.duplicates.entry(metadata.deduplicated_name.clone()).or_default().push(name.clone());
+        }
+        self.operations.insert(name, metadata);
     }
 
     fn stack(&self, operation: &OpMetadata) -> Option<Text> {
@@ -115,6 +133,25 @@ impl Program {
         let operation = self.operations.get(operation)?;
         let path = text_of(&operation.op_name);
         let mut site = CallSite { stack: self.stack(operation), ..operations::of_jax(&path) };
+        locate(&mut site);
+        Some(site)
+    }
+
+    /// For a kernel that names no operation. It has what all the fusions that share it have in common.
+    pub(super) fn call_site_of_kernel(&self, kernel: &str) -> Option<CallSite> {
+        let name = self.kernels.get(kernel).map_or(kernel, |name| name);
+        let group = &self.operations.get(name)?.deduplicated_name;
+        let group = if group.is_empty() { name.as_bytes() } else { group };
+        let duplicates = self.duplicates.get(group).into_iter().flatten().map(|name| name.as_str());
+        let sharers = duplicates.chain(str::from_utf8(group)).filter_map(|name| self.call_site(name));
+        let common = |one: Option<Text>, other: Option<Text>| one.filter(|one| Some(one) == other.as_ref());
+        let mut site = sharers.reduce(|one, other| CallSite {
+            stack: common(one.stack, other.stack),
+            module: common(one.module, other.module),
+            operator: common(one.operator, other.operator),
+            phase: common(one.phase, other.phase),
+            ..CallSite::default()
+        })?;
         locate(&mut site);
         Some(site)
     }

@@ -25,6 +25,7 @@ crate::writing::protobuf::messages! {
         (bytes = "vec", tag = "2") op_name: Bytes,
         (bytes = "vec", tag = "3") source_file: Bytes,
         (int32, tag = "4") source_line: i32,
+        (bytes = "vec", tag = "12") deduplicated_name: Bytes,
         (int32, tag = "15") stack_frame_id: i32,
     }
     StackFrameIndex {

@@ -1,6 +1,6 @@
 """Records three steps with JAX's profiler, and adds a GPU to the file: each CPU operation is a kernel there.
 
-It also makes up a file as TensorFlow writes it.
+It also makes up a file as TensorFlow writes it, and one of a program that XLA replays as a graph.
 """
 
 from pathlib import Path
@@ -84,5 +84,26 @@ host += [
 ]
 Path("tensorflow.xplane.pb").write_bytes(
     plane("/device:GPU:0", "Stream #7(Compute)", work) + plane("/host:CPU", "main", host)
+)
+
+
+def fusion(name, path, line, group=""):
+    metadata = message((2, f"jit(step)/{path}"), (3, "/job/model.py"), (4, line), (12, group))
+    return (2, message((1, name), (7, metadata), (38, varint(9))))
+
+
+fusions = [
+    fusion("loop_add_fusion.1", "first/add", 10, "loop_add_fusion.2"),
+    fusion("loop_add_fusion.2", "second/add", 10, "loop_add_fusion.2"),
+    fusion("loop_tanh_fusion", "first/tanh", 11),
+    fusion("loop_tanh_fusion.1", "second/tanh", 12, "loop_tanh_fusion"),
+    fusion("gemm_fusion_dot.3", "head/dot_general", 13),
+]
+program = message((2, "jit_step(4)"), (5, message((6, message((1, message((3, message(*fusions)))))))))
+in_graph = {"kernel_details": details, "program_id": 4, "hlo_op": "command_buffer_1", "cuda_graph_id": 6}
+replay = [(name, 9000, in_graph) for name in ["loop_add_fusion_1", "loop_tanh_fusion", "gemm_fusion_dot_3", "nvjet"]]
+Path("graph.xplane.pb").write_bytes(
+    message((1, message((2, "/host:metadata"), (4, message((1, 4), (2, program))))))
+    + plane("/device:GPU:0", "Stream #7(Compute)", replay)
 )
 print(len(kernels), path)
