@@ -1,14 +1,15 @@
 """What each profiler adds to a training step on an NVIDIA GPU, against processes that never loaded CUPTI.
 
-Equal jobs run side by side and take short turns in shuffled order, so that all meet the same clocks and the same load
-on the host. Two processes differ by themselves, so each contender has several. An interval resamples both the processes
-and the rounds. Needs PyTorch for CUDA 13, g++ and the CUDA toolkit.
+Equal jobs run side by side in groups, each of which has one process of each contender. Those of a group take short
+turns one after another, in shuffled order, so that they meet the same clocks and the same load on the host. Each group
+gives its own figures, and an interval is Student's for their mean. Needs PyTorch for CUDA 13, g++ and the CUDA toolkit.
 """
 
 import argparse
 import contextlib
 import itertools
 import json
+import math
 import operator
 import os
 import random
@@ -18,7 +19,6 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,12 +26,12 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 BARE, BUDGET, FULL, FLOOR = "No profiler", "gputap --max-overhead 1%", "gputap", "CUPTI alone"
 PEERS = ["Nsight Systems", "torch.profiler"]
-TURN_STEPS = {"gpu": 5, "launch": 10, "graph": 30}
-# torch.profiler takes seconds to end a turn.
-PEER_ROUNDS = 4
+TURN_STEPS = {"gpu": 5, "launch": 6, "graph": 30}
+# The 97.5th percentile of Student's distribution, by the number of groups.
+STUDENT = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36}
 
-# For each process, the mean step of each round.
-Times = list[list[float]]
+# For each contender of a group, the mean step of each of its rounds.
+Times = dict[str, list[float]]
 
 
 @dataclass
@@ -39,6 +39,9 @@ class Contender:
     before: list[str] = field(default_factory=list)
     after: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
+    # It takes part in only so many of the groups, and in the first so many rounds.
+    groups: int = sys.maxsize
+    rounds: int = sys.maxsize
 
 
 def floor(scratch: Path, toolkit: Path) -> Contender:
@@ -58,7 +61,7 @@ class Job(subprocess.Popen[str]):
         command = [word.format(output=output) for word in contender.before] + job
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         super().__init__(command, env=os.environ | contender.environment, text=True, **pipes)
-        self.output = output
+        self.output, self.rounds = output, contender.rounds
 
     def wait_until_ready(self) -> None:
         assert self.stdout and "ready\n" in self.stdout, f"{self.args!r} did not start"
@@ -69,62 +72,64 @@ class Job(subprocess.Popen[str]):
         return float(self.stdout.readline())
 
 
-def take_turns(jobs: dict[str, list[Job]], shape: str, rounds: int, seconds: float) -> dict[str, Times]:
-    times: dict[str, Times] = {name: [[] for _ in processes] for name, processes in jobs.items()}
-    order = [(name, index) for name, processes in jobs.items() for index in range(len(processes))]
-    for name, index in order:
-        jobs[name][index].wait_until_ready()
-    for name, index in order:
-        jobs[name][index].turn(2 if name in PEERS else 2 * TURN_STEPS[shape])
+def take_turns(groups: list[dict[str, Job]], shape: str, rounds: int, seconds: float) -> list[Times]:
+    times: list[Times] = [{name: [] for name in group} for group in groups]
+    jobs = [job for group in groups for job in group.values()]
+    for job in jobs:
+        job.wait_until_ready()
+    for name, job in (entry for group in groups for entry in group.items()):
+        job.turn(1 if name == PEERS[1] else 2 * TURN_STEPS[shape])
     began = time.monotonic()
     for number in itertools.takewhile(lambda _: time.monotonic() - began < seconds, range(rounds)):
-        for name, index in random.sample(order, len(order)):
-            if name not in PEERS or number < PEER_ROUNDS:
-                times[name][index].append(jobs[name][index].turn(TURN_STEPS[shape]))
+        for group, own_times in zip(groups, times, strict=True):
+            for name, job in random.sample(list(group.items()), len(group)):
+                if number < job.rounds:
+                    own_times[name].append(job.turn(TURN_STEPS[shape]))
     return times
 
 
-def estimate(times: dict[str, Times], names: list[str], figure: Callable[[list[float]], float]) -> str:
-    """`figure` gets what each of `names` adds, in percent. The result has its 95% interval."""
-
-    def once(choose: Callable[[list[Any]], list[Any]]) -> float:
-        rounds = choose(list(range(min(len(times[name][0]) for name in names))))
-        bare, *others = [
-            statistics.fmean(it[at] for it in choose(times[name]) for at in rounds) for name in [BARE, *names]
-        ]
-        return figure([100 * (other / bare - 1) for other in others])
-
-    low, *_, high = statistics.quantiles([once(lambda all: random.choices(all, k=len(all))) for _ in range(2000)], n=40)
-    return f"{once(list):+.2f} ({low:+.2f} to {high:+.2f})"
+def added(times: Times, name: str) -> float:
+    """What a contender adds to the bare step of the same rounds, in percent."""
+    return 100 * (sum(times[name]) / sum(times[BARE][: len(times[name])]) - 1)
 
 
-def print_costs(times: dict[str, Times]) -> None:
-    print(f"{BARE}: {1e3 * statistics.fmean(map(statistics.fmean, times[BARE])):.2f} ms")
-    for name in list(times)[1:]:
-        print(f"{name}: {estimate(times, [name], lambda added: added[0])} %")
-    print(f"{FULL} above {FLOOR}: {estimate(times, [FULL, FLOOR], lambda added: added[0] - added[1])} points")
-    if PEERS[0] in times:
-        print(
-            f"{FULL} over the cheaper peer: {estimate(times, [FULL, *PEERS], lambda added: added[0] / min(added[1:]))}"
-        )
+def interval(figures: list[float]) -> str:
+    mean = statistics.fmean(figures)
+    margin = STUDENT[len(figures)] * statistics.stdev(figures) / math.sqrt(len(figures))
+    return f"{mean:+.2f} ({mean - margin:+.2f} to {mean + margin:+.2f})"
 
 
-def largest_error(report: dict[str, Any], full: dict[str, Any], key: str, *names: str) -> float:
-    name = operator.itemgetter(*names)
+def print_costs(times: list[Times]) -> None:
+    print(f"{BARE}: {1e3 * statistics.fmean(statistics.fmean(it[BARE]) for it in times):.2f} ms")
+    for name in list(times[0])[1:]:
+        print(f"{name}: {interval([added(it, name) for it in times if name in it])} %")
+    print(f"{FULL} above {FLOOR}: {interval([added(it, FULL) - added(it, FLOOR) for it in times])} points")
+    for peer in (peer for peer in PEERS if peer in times[0]):
+        print(f"{FULL} over {peer}: {interval([added(it, FULL) / added(it, peer) for it in times if peer in it])}")
+
+
+def largest_error(report: dict[str, Any], full: dict[str, Any], key: str, *names: str) -> str:
+    """Of the top ten, and of those among them that have a thousandth of the first one's time or more."""
+    name, top = operator.itemgetter(*names), full[key][:10]
     estimates = {name(row): row["total_ns"] for row in report[key]}
-    return max(abs(estimates.get(name(row), 0) / row["total_ns"] - 1) for row in full[key][:10])
+    errors = [abs(estimates.get(name(row), 0) / row["total_ns"] - 1) for row in top]
+    weighty = sum(1000 * row["total_ns"] >= top[0]["total_ns"] for row in top)
+    return f"{max(errors):.1%} ({max(errors[:weighty]):.1%} for the first {weighty})"
 
 
-def print_own_figures(gputap: str, sampled: list[Job], whole: Job) -> None:
-    """What gputap says that the budget cost, and how far its estimates are from a full trace."""
+def print_own_figures(gputap: str, groups: list[dict[str, Job]]) -> None:
+    """What gputap says that the budget cost, and how far its estimates are from a full trace, as a second one is."""
     full, *reports = (
-        json.loads(subprocess.check_output([gputap, "report", it.output, "-f", "json"])) for it in [whole, *sampled]
+        json.loads(subprocess.check_output([gputap, "report", job.output, "-f", "json"]))
+        for job in [groups[0][FULL], groups[1][FULL], *(group[BUDGET] for group in groups)]
     )
     for report in reports:
         kernels = largest_error(report, full, "top_kernels", "name")
         lines = largest_error(report, full, "top_lines", "file", "line")
         steps = f"{report['steps']['count']} of {full['steps']['count']} steps, complete: {report['complete']}"
-        print(f"  {steps}; top ten kernels within {kernels:.1%}, lines within {lines:.1%}; {report['overhead']}")
+        print(
+            f"  {steps}; top ten kernels within {kernels}, lines within {lines}; {report['overhead'] or 'a full trace'}"
+        )
 
 
 def main() -> None:
@@ -133,7 +138,7 @@ def main() -> None:
     parser.add_argument("--nsys", help="the program; without it, the peers are left out")
     parser.add_argument("--toolkit", type=Path, default=Path("/usr/local/cuda"))
     parser.add_argument("--shape", choices=TURN_STEPS, required=True)
-    parser.add_argument("--processes", type=int, default=4, help="of each contender but the peers")
+    parser.add_argument("--groups", type=int, choices=STUDENT, default=5)
     parser.add_argument("--rounds", type=int, default=60)
     parser.add_argument("--seconds", type=float, default=3600, help="begin no round after this long")
     parser.add_argument("--keep", type=Path, help="a folder for gputap's outputs and the times")
@@ -161,18 +166,20 @@ def main() -> None:
                 "-o",
                 "{output}",
             ]
-            contenders |= {PEERS[0]: Contender([args.nsys, *nsys]), PEERS[1]: Contender(after=["--torch-profiler"])}
+            contenders[PEERS[0]] = Contender([args.nsys, *nsys], groups=4, rounds=args.rounds // 2)
+            # It takes seconds to end a turn.
+            contenders[PEERS[1]] = Contender(after=["--torch-profiler"], groups=2, rounds=4)
         with contextlib.ExitStack() as running:
-            jobs = {}
+            groups: list[dict[str, Job]] = [{} for _ in range(args.groups)]
             for number, (name, contender) in enumerate(contenders.items()):
-                outputs = [scratch / f"{number}-{index}" for index in range(1 if name in PEERS else args.processes)]
-                jobs[name] = [running.enter_context(Job(contender, args.shape, output)) for output in outputs]
-            times = take_turns(jobs, args.shape, args.rounds, args.seconds)
-            for job in (job for processes in jobs.values() for job in processes if job.stdin):
+                for index, group in enumerate(groups[: contender.groups]):
+                    group[name] = running.enter_context(Job(contender, args.shape, scratch / f"{number}-{index}"))
+            times = take_turns(groups, args.shape, args.rounds, args.seconds)
+            for job in (job for group in groups for job in group.values()):
                 job.stdin.close()  # type: ignore[union-attr]
             (scratch / "times.json").write_text(json.dumps(times))
             print_costs(times)
-        print_own_figures(args.gputap, jobs[BUDGET], jobs[FULL][0])
+        print_own_figures(args.gputap, groups)
 
 
 if __name__ == "__main__":
