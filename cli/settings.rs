@@ -103,12 +103,14 @@ fn choose_stages(stages: &mut Vec<Component>, flags: &OutputFlags) {
     });
     let forms =
         [(flags.mangled_kernels, "mangled"), (flags.truncate_kernels, "truncated"), (flags.kernel_rename, "marker")];
-    let renames = forms.into_iter().filter(|form| form.0).map(|(_, form)| {
-        let mut stage = Component::new("rename");
-        stage.options.set("from", form);
-        stage
-    });
+    let renames = forms.into_iter().filter(|form| form.0).map(|(_, form)| rename_from(form));
     stages.splice(aggregate..aggregate, renames);
+}
+
+pub(crate) fn rename_from(form: &str) -> Component {
+    let mut stage = Component::new("rename");
+    stage.options.set("from", form);
+    stage
 }
 
 pub(crate) fn of_output(flags: &OutputFlags) -> Result<Config> {

@@ -131,6 +131,10 @@ pub(crate) fn summary(flags: &RocpdSummaryFlags, registry: &Registry) -> Result<
     let output = OutputFlags { truncate_kernels, mangled_kernels, kernel_rename, ..OutputFlags::default() };
     let mut config = settings::of_convert(&output)?;
     config.sinks.clear();
+    if !kernel_rename {
+        // As in rocpd, the names that ranges gave to kernels during the run count only on request.
+        config.stages.insert(0, settings::rename_from("original"));
+    }
     let conversion =
         ConvertFlags { input: files.input.clone(), att_library_path: Vec::new(), output, cut: flags.cut.clone() };
     let tally = if flags.summary_by_rank { Tally::by_process() } else { Tally::default() };

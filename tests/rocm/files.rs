@@ -120,6 +120,21 @@ fn a_converted_database_has_rocpds_files_too_and_they_are_not_read_twice() {
 }
 
 #[test]
+fn a_summary_goes_by_the_names_of_ranges_only_on_request() {
+    let scratch = Scratch::new();
+    run(&scratch, "-r --kernel-rename -d . -o a -f rocpd", "push=forward kernel=_Z4gemmPf pop");
+    for (flag, name) in [
+        ("", "gemm(float*)"),
+        ("--truncate-kernels", "gemm"),
+        ("--mangled-kernels", "_Z4gemmPf"),
+        ("--kernel-rename", "forward"),
+    ] {
+        said(&scratch, &format!("summary -i a_results.db -f csv -d sums {flag}"));
+        assert_eq!(column(&scratch, "sums/out_kernels_summary.csv", "Name"), [name]);
+    }
+}
+
+#[test]
 fn databases_are_merged_summed_up_and_cut_between_markers() {
     let scratch = Scratch::new();
     for name in ["a", "b"] {

@@ -20,6 +20,7 @@ struct Config {
 enum Form {
     Marker,
     Mangled,
+    Original,
     Truncated,
 }
 
@@ -78,6 +79,7 @@ impl Stage for Rename {
         let source = match self {
             Self::From(Form::Marker) => &kernels.marker,
             Self::From(Form::Mangled) => &kernels.mangled_name,
+            Self::From(Form::Original) => &kernels.original_name,
             Self::From(Form::Truncated) | Self::Replace(..) => &kernels.name,
         };
         let new_name = source.map(|name| match &*self {
