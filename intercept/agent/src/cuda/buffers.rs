@@ -1,4 +1,4 @@
-//! The buffers that CUPTI fills. It asks for them on the job's threads, so they are kept ready and zeroed.
+//! The buffers that CUPTI fills. It asks for them on the job's threads, so they are kept ready.
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,16 +6,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::sys::{lock, sleep_briefly};
 
-/// CUPTI holds a buffer back until its last record is complete, so a small one is also a fresh one. The odd size
-/// tells these buffers from those of any other tool.
-pub(super) const BYTES: usize = (512 << 10) - 72;
+/// CUPTI holds a buffer back until its last record is complete, so a small one is also a fresh one, and it fits the
+/// cache of the core that fills it. The odd size tells these buffers from those of any other tool.
+pub(super) const BYTES: usize = (128 << 10) - 72;
 /// After this many, CUPTI is flushed ahead of the timer, so that a high launch rate costs the job no more memory.
-pub(super) const FLUSH_AFTER: usize = 16;
+pub(super) const FLUSH_AFTER: usize = 64;
 const MAX_SPARES: usize = FLUSH_AFTER;
 /// While CUPTI holds this many, delivery no longer waits for room in the ring, and a lossless job waits instead.
-const BACKLOG: usize = 96;
+const BACKLOG: usize = 384;
 /// While CUPTI holds this many, it is made to return them, even with kernels in them that are still running.
-const LIMIT: usize = 256;
+const LIMIT: usize = 1024;
 
 type Buffer = Box<[u64]>;
 
@@ -74,17 +74,20 @@ pub(super) fn hand_out() -> *mut u8 {
     HANDED_OUT.fetch_add(1, Relaxed);
     // The job must not wait for this lock, and in a forked child nobody would release it.
     let spare = SPARES.try_lock().ok().and_then(|mut spares| spares.pop());
-    Box::into_raw(spare.unwrap_or_else(allocate)).cast()
+    let mut buffer = spare.unwrap_or_else(allocate);
+    // Zeroed by the thread that gave it back, each of its lines would have to be fetched from that one's core.
+    buffer.fill(0);
+    Box::into_raw(buffer).cast()
 }
 
 /// # Safety
-/// `buffer` came from [`hand_out`], CUPTI is done with it, and has written no more than its first `used` bytes.
-pub(super) unsafe fn take_back(buffer: *mut u8, used: usize) {
+/// `buffer` came from [`hand_out`], and CUPTI is done with it.
+pub(super) unsafe fn take_back(buffer: *mut u8) {
     // SAFETY: the caller's promise.
-    let mut buffer: Buffer = unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(buffer.cast(), BYTES / 8)) };
+    let buffer: Buffer = unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(buffer.cast(), BYTES / 8)) };
     HELD_BY_CUPTI.fetch_sub(1, Relaxed);
-    if lock(&SPARES).len() < MAX_SPARES {
-        buffer[..used.min(BYTES).div_ceil(8)].fill(0);
-        lock(&SPARES).push(buffer);
+    let mut spares = lock(&SPARES);
+    if spares.len() < MAX_SPARES {
+        spares.push(buffer);
     }
 }

@@ -348,7 +348,7 @@ impl Tracer {
         OWNS_ACTIVITY.store(false, SeqCst);
     }
 
-    /// Saves CUPTI the zeroing of each buffer on a thread of the job. Should the call fail, that is all that is lost.
+    /// Saves CUPTI a second zeroing of each buffer. Should the call fail, that is all that is lost.
     fn promise_zeroed_buffers(&self, are_zeroed: bool) {
         let mut value = u8::from(are_zeroed);
         let mut size = size_of_val(&value);
@@ -381,7 +381,7 @@ unsafe extern "C" fn buffer_completed(context: *mut c_void, stream: u32, buffer:
             GUEST.complete_buffer(context, stream, buffer, size, valid);
         } else if let Some(tracer) = current().filter(|_| !buffer.is_null()) {
             lock(&tracer.delivery).deliver(tracer.cupti, buffer, valid);
-            buffers::take_back(buffer, valid);
+            buffers::take_back(buffer);
         }
     });
 }
