@@ -166,9 +166,11 @@ def main() -> None:
                 "-o",
                 "{output}",
             ]
-            contenders[PEERS[0]] = Contender([args.nsys, *nsys], groups=4, rounds=args.rounds // 2)
+            contenders[PEERS[0]] = Contender(
+                [args.nsys, *nsys], groups=max(2, args.groups - 1), rounds=args.rounds // 2
+            )
             # It takes seconds to end a turn.
-            contenders[PEERS[1]] = Contender(after=["--torch-profiler"], groups=2, rounds=4)
+            contenders[PEERS[1]] = Contender(after=["--torch-profiler"], groups=max(2, args.groups - 2), rounds=3)
         with contextlib.ExitStack() as running:
             groups: list[dict[str, Job]] = [{} for _ in range(args.groups)]
             for number, (name, contender) in enumerate(contenders.items()):

@@ -67,6 +67,8 @@ on_both_releases! {
     a_plain_optimizer_can_accumulate: |python| check_loop(python, "plain_python_with_accumulation", 3, 1);
     a_plain_optimizer_can_update_through_data: |python| run_loop(python, "plain_python_through_data");
     a_plain_optimizer_can_replace_the_parameters: |python| run_loop(python, "functional");
+    a_plain_optimizer_can_take_over_late: |python| run_loop(python, "plain_python_at_last");
+    a_compiled_optimizer_can_take_over_late: |python| run_loop(python, "compiled_optimizer_at_last");
     a_compiled_model_keeps_its_graphs: |python| check_loop(python, "reduce_overhead", 1, 1);
     a_compiled_optimizer_has_steps: |python| check_loop(python, "compiled_optimizer", 1, 5);
     a_compiled_iteration_has_steps: |python| check_loop(python, "compiled_iteration", 1, 3);

@@ -266,6 +266,29 @@ def reduce_overhead() -> torch.Tensor:
     return loss
 
 
+def loop_that_changes(update_of: Callable[[nn.Module, torch.optim.Optimizer], Callable[[], object]]) -> torch.Tensor:
+    """Its last four updates are made in another way."""
+    network = model().to(DEVICE)
+    optimizer = adamw(network)
+    update = update_of(network, optimizer)
+    for step in range(STEPS):
+        optimizer.zero_grad()
+        loss = loss_of(network)
+        loss.backward()
+        optimizer.step() if step < STEPS - 4 else update()
+    return loss
+
+
+@loop
+def plain_python_at_last() -> torch.Tensor:
+    return loop_that_changes(lambda network, _: lambda: list(map(descend, network.parameters())))
+
+
+@loop
+def compiled_optimizer_at_last() -> torch.Tensor:
+    return loop_that_changes(lambda _, optimizer: compiled(lambda: optimizer.step()))
+
+
 @loop
 def compiled_optimizer() -> torch.Tensor:
     network = model().to(DEVICE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import types
 import weakref
@@ -20,9 +21,11 @@ class Optimizers:
     """
 
     def __init__(self) -> None:
-        self._expected: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        # By their ids. Going through a `WeakValueDictionary` would take longer than all else at a step's end.
+        self._expected: dict[int, weakref.ref[Any]] = {}
         # Whether an iteration has shown that all the expected optimizers really step.
         self._is_confirmed = False
+        self._have_nested = False
         # For each optimizer that has stepped in this iteration, how many backward passes the process had run by then.
         self.stepped: dict[int, int] = {}
         # The code of the wrapper that PyTorch puts around each optimizer's `step`.
@@ -37,9 +40,15 @@ class Optimizers:
             frame = frame.f_back
         return count
 
+    def is_outermost_step(self, is_routine: bool) -> bool:
+        """An optimizer may call the `step` of another, or of its base class. Most never do, and looking is dear."""
+        is_inner = (self._have_nested or not is_routine) and self.open_steps() > 1
+        self._have_nested |= is_inner
+        return not is_inner
+
     def have_lost_their_hooks(self) -> bool:
         """In PyTorch 2.0, torch.compile takes the wrapper that calls the hooks off each optimizer's `step`."""
-        for optimizer in self._expected.values():
+        for optimizer in self.expected():
             step = getattr(type(optimizer), "step", None)
             while step is not None:
                 if getattr(step, "__code__", None) is self.step_code:
@@ -51,24 +60,31 @@ class Optimizers:
         return len(self._expected) > 0
 
     def expected(self) -> list[Any]:
-        return list(self._expected.values())
+        optimizers = [reference() for reference in list(self._expected.values())]
+        return [optimizer for optimizer in optimizers if optimizer is not None]
+
+    def _expect(self, optimizer: Any) -> None:
+        self._expected[id(optimizer)] = weakref.ref(optimizer, functools.partial(self._expected.pop, id(optimizer)))
 
     def add(self, optimizer: Any) -> None:
         if self._is_confirmed:
             # A new phase of the job begins, and the last phase's optimizers may live on without stepping.
             self._expected.clear()
             self._is_confirmed = False
-        self._expected[id(optimizer)] = optimizer
+        self._expect(optimizer)
 
     def have_all_stepped(self) -> bool:
-        missing = [optimizer for key, optimizer in self._expected.items() if key not in self.stepped]
-        if not missing or self._is_confirmed:
-            return not missing
+        is_complete = self._expected.keys() <= self.stepped.keys()
+        if is_complete or self._is_confirmed:
+            return is_complete
         # One that has the parameters of another wraps it, is wrapped by it, or has been replaced by it.
         updated: set[int] = set()
-        for key, optimizer in self._expected.items():
-            if key in self.stepped:
+        missing = []
+        for optimizer in self.expected():
+            if id(optimizer) in self.stepped:
                 updated |= parameter_ids(optimizer)
+            else:
+                missing.append(optimizer)
         for optimizer in missing:
             parameters = parameter_ids(optimizer)
             if parameters and parameters.isdisjoint(updated):
@@ -78,10 +94,10 @@ class Optimizers:
     def end_iteration(self, last: Any = None) -> None:
         """From now on only those that have stepped are expected, and `last` among them."""
         if self.stepped:
-            for key in list(self._expected.keys()):
+            for key in list(self._expected):
                 if key not in self.stepped:
                     self._expected.pop(key, None)
             if last is not None and not self._expected:
-                self._expected[id(last)] = last
+                self._expect(last)
         self._is_confirmed = True
         self.stepped.clear()

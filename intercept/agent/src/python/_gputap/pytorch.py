@@ -80,8 +80,7 @@ def _optimizer_created(optimizer: Any, *_: Any, **__: Any) -> None:
 
 
 def _optimizer_stepped(optimizer: Any) -> None:
-    """An optimizer may call the `step` of another, or of its base class. Only the outermost call counts."""
-    if loop.optimizers.open_steps() <= 1:
+    if loop.optimizers.is_outermost_step(loop.is_routine()):
         loop.optimizer_stepped(optimizer)
 
 

@@ -20,8 +20,11 @@ POLLS_IN_FORWARD = 32
 LAUNCHES_OF_AN_UPDATE = 2
 # A sharpness-aware optimizer changes the parameters once before it steps, so one update without a hook proves nothing.
 UNREPORTED_UPDATES = 2
+# Watching costs a job that is bound by its launches about 1%. It rests once hooks have ended so many steps in a row.
+STEPS_OF_A_ROUTINE = 8
 MAX_REMEMBERED_MODULES = 100_000
 NOW = 0
+UNWATCHED = Watch((), is_needed=False)
 
 
 class CompiledOptimizer:
@@ -53,6 +56,11 @@ class Loop:
         self._has_seen_a_hook = False
         self._hooks_are_bypassed = False
         self._unreported_update_times: list[int] = []
+        # How many steps in a row hooks have ended, and how many backward passes the last of them had.
+        self._hooked_steps = 0
+        self._usual_backwards = 0
+        # When an update was due that nothing watched and no hook reported.
+        self._unwatched_update_times: list[int] = []
         self._watch: Watch | None = None
         self._has_seen_a_change = False
         # The parameters of a job that has no torch.optim.Optimizer.
@@ -74,7 +82,14 @@ class Loop:
     def _has_new_gradients(self) -> bool:
         return self._backwards > self._backwards_at_last_end
 
+    def is_routine(self) -> bool:
+        """Whether hooks have long been ending the steps, and this step has so far been like the last."""
+        is_on_time = self._backwards - self._backwards_at_last_end <= self._usual_backwards
+        return is_on_time and self._hooked_steps >= STEPS_OF_A_ROUTINE
+
     def _end_step(self, time: int = NOW, last_optimizer: Any = None) -> None:
+        self._hooked_steps = 0 if last_optimizer is None else self._hooked_steps + 1
+        self._usual_backwards = self._backwards - self._backwards_at_last_end
         self._backwards_at_last_end = self._backwards
         self._watch = None
         self.optimizers.end_iteration(last_optimizer)
@@ -86,6 +101,7 @@ class Loop:
 
     def optimizer_created(self, optimizer: Any) -> None:
         self.optimizers.add(optimizer)
+        self._hooked_steps = 0
         self._is_validated.clear()
         if self._evaluated_model is None:
             native.begin_step_at_forward()
@@ -95,6 +111,7 @@ class Loop:
         self._has_seen_a_hook = True
         self._hooks_are_bypassed = False
         self._unreported_update_times.clear()
+        self._unwatched_update_times.clear()
         self._watch = None
         earlier = self.optimizers.stepped.get(id(optimizer))
         if self._backwards > 0 and (earlier == self._backwards or not self._has_new_gradients()):
@@ -134,6 +151,9 @@ class Loop:
         if not self._has_seen_a_hook and self.optimizers.have_lost_their_hooks():
             self._hooks_are_bypassed = True
         is_watch_needed = self._hooks_are_bypassed or not self._has_seen_a_hook
+        if self.is_routine() and self.optimizers.exist() and not is_watch_needed:
+            self._watch = UNWATCHED
+            return
         self._watch = Watch(losses, is_watch_needed)
         if not self.optimizers.exist() and not self._plain_parameters:
             self._plain_parameters = {id(parameter) for parameter in parameters_behind(losses)}
@@ -149,7 +169,7 @@ class Loop:
     def poll(self) -> None:
         """Ends the step as soon as the watched parameters have been updated, ahead of the next step's launches."""
         watch = self._watch
-        if watch is None:
+        if watch is None or watch is UNWATCHED:
             return
         watch.count_launch()
         if self._relies_on_watch():
@@ -180,13 +200,17 @@ class Loop:
         if self._relies_on_watch():
             if self._shows_an_update(watch):
                 self._end_step()
+        elif watch is UNWATCHED:
+            if self._backwards - self._backwards_at_last_end == self._usual_backwards:
+                self._unwatched_update_times = [native.now()]
         elif watch.all_are_updated() and self.optimizers.open_steps() == 0:
             self._watch = None
             self._unreported_update_times.append(native.now())
             if len(self._unreported_update_times) == UNREPORTED_UPDATES:
                 self._hooks_are_bypassed = True
-                for time in self._unreported_update_times:
+                for time in self._unwatched_update_times + self._unreported_update_times:
                     self._end_step(time)
+                self._unwatched_update_times.clear()
                 self._unreported_update_times.clear()
 
     def mode_changes(self, module: Any, is_training: bool) -> None:
