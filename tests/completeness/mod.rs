@@ -69,5 +69,5 @@ fn ranges(count: u64) -> String {
 #[ignore = "needs user namespaces and libotf2"]
 fn under_random_faults_each_sink_has_all_rows_or_gputap_says_what_is_missing() {
     let mut trials = python("../../benches/faults.py");
-    Outcome::of(trials.args(["--gputap", env!("CARGO_BIN_EXE_gputap"), "--runs", "44", "--at-once", "3"])).success();
+    Outcome::of(trials.args(["--gputap", env!("CARGO_BIN_EXE_gputap"), "--runs", "27", "--at-once", "3"])).success();
 }

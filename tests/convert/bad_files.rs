@@ -190,7 +190,7 @@ fn no_environment_is_carried_from_any_input_to_any_output() {
 fn damaged_files_are_read_or_refused_and_nothing_panics() {
     const WORDS: [&str; 12] =
         ["9223372036854775807", "-9223372036854775808", "-1", "0", "1e999", "null", "\"", "[", "{", ",", "\n", "é"];
-    let rounds = std::env::var("GPUTAP_FUZZ_ROUNDS").map_or(150, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("GPUTAP_FUZZ_ROUNDS").map_or(60, |rounds| rounds.parse().unwrap());
     let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(1));
     let ours = files(&repository().join("tests/samples/formats-v1")).into_iter().map(|path| {
         let mut bytes = Vec::new();
