@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use gputap_config::Component;
 use gputap_formats::{Domain, Statistics, Sums, escape_formula};
 use gputap_tables::Text;
 use maud::{DOCTYPE, html};
@@ -134,6 +135,13 @@ pub(crate) fn summary(flags: &RocpdSummaryFlags, registry: &Registry) -> Result<
     if !kernel_rename {
         // As in rocpd, the names that ranges gave to kernels during the run count only on request.
         config.stages.insert(0, settings::rename_from("original"));
+    }
+    if mangled_kernels && !kernel_rename && !truncate_kernels {
+        // rocpd gives the symbol of the kernel's descriptor, as the JSON and the database do.
+        let mut stage = Component::new("rename");
+        stage.options.set("pattern", "$");
+        stage.options.set("replacement", ".kd");
+        config.stages.push(stage);
     }
     let conversion =
         ConvertFlags { input: files.input.clone(), att_library_path: Vec::new(), output, cut: flags.cut.clone() };

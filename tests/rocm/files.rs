@@ -126,7 +126,7 @@ fn a_summary_goes_by_the_names_of_ranges_only_on_request() {
     for (flag, name) in [
         ("", "gemm(float*)"),
         ("--truncate-kernels", "gemm"),
-        ("--mangled-kernels", "_Z4gemmPf"),
+        ("--mangled-kernels", "_Z4gemmPf.kd"),
         ("--kernel-rename", "forward"),
     ] {
         said(&scratch, &format!("summary -i a_results.db -f csv -d sums {flag}"));
