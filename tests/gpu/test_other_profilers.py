@@ -1,3 +1,5 @@
+"""`nsys` must be on the PATH. The one inside Nsight Compute makes its reports only where it finds libdw."""
+
 import json
 import sqlite3
 import subprocess
