@@ -141,7 +141,8 @@ pub(crate) fn summary(flags: &RocpdSummaryFlags, registry: &Registry) -> Result<
         let mut stage = Component::new("rename");
         stage.options.set("pattern", "$");
         stage.options.set("replacement", ".kd");
-        config.stages.push(stage);
+        let renames = config.stages.iter().take_while(|stage| stage.kind == "rename").count();
+        config.stages.insert(renames, stage);
     }
     let conversion =
         ConvertFlags { input: files.input.clone(), att_library_path: Vec::new(), output, cut: flags.cut.clone() };
