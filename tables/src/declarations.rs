@@ -581,7 +581,7 @@ tables! {
     small Memory = memory of MemoryReading {
         /// When it was read.
         start_ns: i64,
-        /// The step. Steps that end within 25 ms of the last reading, or 100 ms where only samples are traced, have no row.
+        /// The step. With steps under 25 ms, or where only samples are traced, there is at most one row in 100 ms.
         step: Option<i64>,
         /// The GPU, as PyTorch numbers it.
         device: i32,

@@ -28,6 +28,8 @@ pub(crate) struct Emitter {
     session: &'static Session,
     writer: Writer<'static>,
     names: HashMap<u64, NameState, foldhash::fast::FixedState>,
+    /// Some names that gputap has. Most records use only these, and a look in the table often misses the caches.
+    latest_names: [u64; 4],
     name_epoch: u64,
     /// How long a write may wait for room. It drops to zero once a wait has run out.
     max_wait: Duration,
@@ -47,6 +49,7 @@ impl Emitter {
             session,
             writer,
             names: HashMap::with_capacity_and_hasher(MAX_NAMES, Default::default()),
+            latest_names: [0; _],
             name_epoch: session.control().name_epoch(),
             max_wait: if session.settings.lossless { Duration::MAX } else { Duration::ZERO },
             last_write_failed: false,
@@ -128,16 +131,27 @@ impl Emitter {
     }
 
     /// Sends a name unless gputap has it already. Returns whether gputap has it now.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_name(&mut self, name: Name<'_>) -> bool {
-        name.id == 0 || self.name_state(name).is_sent || self.send_parts(name)
+        let is_current = self.session.control().name_epoch() == self.name_epoch;
+        name.id == 0 || (is_current && self.latest_names.contains(&name.id)) || self.send_other_name(name)
+    }
+
+    #[inline(never)]
+    fn send_other_name(&mut self, name: Name<'_>) -> bool {
+        let is_sent = self.name_state(name).is_sent || self.send_parts(name);
+        if is_sent {
+            self.latest_names.rotate_right(1);
+            self.latest_names[0] = name.id;
+        }
+        is_sent
     }
 
     #[inline]
     fn name_state(&mut self, name: Name<'_>) -> NameState {
         let epoch = self.session.control().name_epoch();
         if epoch != self.name_epoch {
-            self.name_epoch = epoch;
+            (self.name_epoch, self.latest_names) = (epoch, [0; _]);
             self.names.clear();
         }
         self.names.get(&name.id).copied().unwrap_or_default()

@@ -16,8 +16,10 @@ use crate::thread::{self, Thread};
 const SHORTEST_COLLECTION: Duration = Duration::from_micros(100);
 /// A collection can begin at any line, so a shorter one is not worth a new stack.
 const SHORTEST_COLLECTION_WITH_STACK: Duration = Duration::from_millis(1);
-/// Asking the allocator takes tens of microseconds. The second time is for a job that is only sampled.
-const READ_ALLOCATOR_EVERY: [Duration; 2] = [Duration::from_millis(25), Duration::from_millis(100)];
+/// Asking the allocator takes nearly 0.1 ms.
+const READ_ALLOCATOR_EVERY: Duration = Duration::from_millis(100);
+/// Where everything is traced, it is asked at the end of each step that takes this long.
+const STEP_WORTH_A_READING: Duration = Duration::from_millis(25);
 
 /// A session's part of it.
 #[derive(Default)]
@@ -40,9 +42,13 @@ impl Session {
 
     /// Says that a step is ending, and returns whether the allocator is to be read for it.
     pub(crate) fn allocator_falls_due(&self, step: u32) -> bool {
-        let is_new = step == 0 || self.host.allocator_step.load(Relaxed) != step;
+        let steps = step.abs_diff(self.host.allocator_step.load(Relaxed));
+        let is_new = step == 0 || steps > 0;
         let mut read_at = lock(&self.host.allocator_read_at);
-        let every = READ_ALLOCATOR_EVERY[usize::from(self.sampling.is_some())];
+        let every = match self.sampling {
+            Some(_) => READ_ALLOCATOR_EVERY,
+            None => READ_ALLOCATOR_EVERY.min(STEP_WORTH_A_READING * steps.max(1)),
+        };
         let is_due = self.records_host() && is_new && read_at.is_none_or(|it| it.elapsed() >= every);
         if is_due {
             *read_at = Some(Instant::now());

@@ -80,7 +80,7 @@ impl Thread {
     }
 
     /// Notes the time, the step and the pause at the start of an API call, on either vendor's GPUs.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin_call(&self, correlation: u64) -> OpenCall {
         let flags = if self.session.is_paused() { CallFlags::PAUSED } else { CallFlags::empty() };
         self.session.python.before_work(self);
@@ -93,7 +93,7 @@ impl Thread {
     }
 
     /// Writes an API call that ends now, with the innermost open range.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write_call(&mut self, call: &OpenCall, name: Name<'_>, api: Api) {
         let marker = self.ranges.innermost();
         let record = Call {

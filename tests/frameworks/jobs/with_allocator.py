@@ -21,7 +21,7 @@ model = torch.nn.Linear(4, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for step in range(38):
     model(torch.ones(4)).sum().backward()
-    time.sleep(0.03)  # The allocator is read at most every 25 ms.
+    time.sleep(0.03)  # Only a step of 25 ms or more has its own reading.
     optimizer.step()
     allocated += GB
     if step == 25:

@@ -16,6 +16,8 @@ use super::pytorch::NodeId;
 const NODES: usize = 1 << 16;
 /// A launch claims no more than this many. More were made by work on the CPU.
 const MAX_CLAIMED: u64 = 256;
+/// Most launches are fewer nodes apart than this.
+const FETCHED_AHEAD: usize = 8;
 
 /// What a backward launch learns from its node.
 #[derive(Clone, Copy, Default)]
@@ -101,6 +103,8 @@ impl Nodes {
             let (tag, slot) = place_of(NodeId { thread: new.thread, sequence });
             self.slots[slot] = Node { tag, key, origin: launch.origin, fingerprint: launch.fingerprint };
         }
+        let (_, slot) = place_of(NodeId { thread: new.thread, sequence: next });
+        self.slots.get(slot + 1..slot + 1 + FETCHED_AHEAD).inspect(|&later| prefetch(later));
         new.first = next;
         new.observed.clear();
     }
@@ -109,7 +113,7 @@ impl Nodes {
     pub(super) fn find(&self, node: NodeId) -> Option<Node> {
         let (tag, slot) = place_of(node);
         // The backward pass runs its nodes from the last to the first.
-        self.slots.get(slot.saturating_sub(3)).inspect(|&earlier| prefetch(earlier));
+        self.slots.get(slot.wrapping_sub(FETCHED_AHEAD)..slot).inspect(|&earlier| prefetch(earlier));
         self.slots.get(slot).filter(|found| found.tag == tag).copied()
     }
 

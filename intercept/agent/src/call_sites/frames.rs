@@ -5,8 +5,8 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use gputap_ring::FrameLayout;
 use gputap_ring::record::NONE;
+use gputap_ring::{FrameLayout, prefetch_bytes};
 
 use super::memory::read;
 use crate::python::abi::global_function;
@@ -122,6 +122,15 @@ impl Layout {
 /// A frame of the calling thread. It is valid until the launch returns.
 #[derive(Clone, Copy)]
 pub(super) struct Frame(usize);
+
+impl Frame {
+    /// From 3.11 a frame's callers lie just below it, so they can be fetched side by side and not one after another.
+    #[inline]
+    pub(super) fn prefetch_callers(self) {
+        const BYTES: usize = 2048;
+        prefetch_bytes(self.0.wrapping_sub(BYTES), BYTES);
+    }
+}
 
 /// Where a frame is in the source.
 pub(super) struct Location {

@@ -7,11 +7,11 @@ use gputap_ring::record::Phase;
 use super::autograd::{Claim, NewNodes, Node};
 use super::frames::Interpreter;
 use super::known::{KnownLaunch, Sighting};
-use super::launches::Cursor;
+use super::launches::{Caller, Cursor};
 use super::memory::mix;
 use super::operators::{self, Observation};
 use super::pytorch::PyTorch;
-use super::stacks::{Role, Stack, Walk};
+use super::stacks::{Role, Walk};
 use super::{Origin, Shared, xla};
 use crate::collectives::OPEN_CAPTURES;
 use crate::sys::lock;
@@ -75,10 +75,7 @@ pub(crate) struct ThreadSites {
 
 /// Where the calling thread is.
 struct Position {
-    frames_key: u64,
-    stack: Stack,
-    own: Origin,
-    lacks_module_name: bool,
+    caller: Caller,
     /// In the backward pass, the sequence number of the running node.
     sequence: Option<u64>,
     /// That node, if a forward launch has claimed it.
@@ -86,10 +83,15 @@ struct Position {
 }
 
 impl Position {
+    #[inline]
+    fn own(&self) -> Origin {
+        Origin { stack: self.caller.stack.id, module: self.caller.module }
+    }
+
     /// Whether the launch belongs to its own stack, as in the forward pass and in a recomputation.
     #[inline]
     fn is_own(&self) -> bool {
-        self.sequence.is_none() || self.stack.role == Role::Model
+        self.sequence.is_none() || self.caller.stack.role == Role::Model
     }
 
     /// The same at the same place in every step.
@@ -100,29 +102,42 @@ impl Position {
             (Some(_), Some(node)) => node.key,
             (Some(_), None) => shared.backward_call.key() | 1,
         };
-        mix(self.own.key(), forward)
+        mix(self.own().key(), forward)
     }
 
+    #[cold]
     fn origin(&self, shared: &mut Shared) -> Origin {
         let forward = self.node.map(|node| shared.nodes.origin_of(&node));
         match (self.is_own(), forward) {
-            (true, None) => self.own,
+            (true, None) => self.own(),
             (true, Some(forward)) => {
-                Origin { stack: shared.stacks.recomputation(self.own.stack, forward.stack), ..self.own }
+                Origin { stack: shared.stacks.recomputation(self.own().stack, forward.stack), ..self.own() }
             }
             (false, Some(forward)) => forward,
             (false, None) if shared.backward_call.stack != 0 => shared.backward_call,
-            (false, None) => self.own,
+            (false, None) => self.own(),
         }
     }
 
     fn phase(&self, has_made_nodes: bool) -> Phase {
-        match self.stack.role {
+        match self.caller.stack.role {
             Role::Optimizer => Phase::Optimizer,
             role if role == Role::BackwardCall || self.sequence.is_some() => Phase::Backward,
             role if role == Role::Model || has_made_nodes => Phase::Forward,
             _ => Phase::Unknown,
         }
+    }
+}
+
+#[cold]
+fn look_up_caller(python: &Interpreter, walk: &Walk, key: u64, shared: &mut Shared) -> Caller {
+    let running = walk.modules.iter().take_while(|&&address| address != 0);
+    let named = running.enumerate().find_map(|(depth, address)| Some((depth, shared.modules.path_of(*address)?)));
+    Caller {
+        key,
+        stack: shared.stacks.python(python, walk.key),
+        module: named.map(|(_, name)| name),
+        lacks_module_name: walk.modules[0] != 0 && named.is_none_or(|(depth, _)| depth > 0),
     }
 }
 
@@ -152,32 +167,35 @@ impl Thread {
         call_sites.python(&mut self.emitter).filter(|_| is_safe)
     }
 
-    #[inline]
+    #[inline(always)]
     fn position(&mut self, python: Option<&Interpreter>, shared: &mut Shared) -> Position {
-        let module_code = self.session.call_sites.module_code.load(Relaxed);
-        let walk = python.map(|python| Walk::of(python, module_code)).unwrap_or_default();
-        let stack = match python {
-            Some(python) if walk.key != 0 => {
-                let expected = shared.launches.expected_stack(self.sites.cursor, walk.key);
-                expected.unwrap_or_else(|| shared.stacks.python(python, walk.key))
+        let caller = match python {
+            Some(python) => self.python_caller(python, shared),
+            None if self.session.settings.native_call_sites => {
+                Caller { stack: shared.stacks.native(), ..Caller::default() }
             }
-            None if self.session.settings.native_call_sites => shared.stacks.native(),
-            _ => Stack::default(),
+            None => Caller::default(),
         };
-        let running = walk.modules.iter().take_while(|&&address| address != 0);
-        let named = running.enumerate().find_map(|(depth, address)| Some((depth, shared.modules.path_of(*address)?)));
         let node = operators::pytorch().and_then(PyTorch::current_node);
         self.sites.has_run_backward |= node.is_some();
         // The engine's thread runs the callbacks at the end of a backward pass outside any node.
-        let is_after_backward = self.sites.has_run_backward && stack.id == 0;
+        let is_after_backward = self.sites.has_run_backward && caller.stack.id == 0;
         Position {
-            frames_key: walk.key,
-            stack,
-            own: Origin { stack: stack.id, module: named.map(|(_, name)| name) },
-            lacks_module_name: walk.modules[0] != 0 && named.is_none_or(|(depth, _)| depth > 0),
+            caller,
             sequence: node.map(|node| node.sequence).or(is_after_backward.then_some(u64::MAX)),
             node: node.and_then(|node| shared.nodes.find(node)),
         }
+    }
+
+    #[inline(always)]
+    fn python_caller(&self, python: &Interpreter, shared: &mut Shared) -> Caller {
+        let walk = Walk::of(python, self.session.call_sites.module_code.load(Relaxed));
+        if walk.key == 0 {
+            return Caller::default();
+        }
+        let key = walk.modules.iter().fold(mix(walk.key, shared.modules.epoch), |key, &it| mix(key, it as u64)) | 1;
+        let expected = shared.launches.expected_caller(self.sites.cursor, key);
+        expected.unwrap_or_else(|| look_up_caller(python, &walk, key, shared))
     }
 
     /// The id of the call site of a launch that begins now, or 0 if it has none.
@@ -200,14 +218,14 @@ impl Thread {
         let shared = &mut *guard;
         let position = self.position(python, shared);
         let xla_key = if self.sites.has_run_xla { xla::operation_key(&self.ranges) } else { 0 };
-        if position.stack.id == 0 && position.sequence.is_none() && xla_key == 0 {
+        if position.caller.stack.id == 0 && position.sequence.is_none() && xla_key == 0 {
             return 0;
         }
-        if !self.sites.is_described && position.stack.id != 0 {
+        if !self.sites.is_described && position.caller.stack.id != 0 {
             self.describe_python_thread();
         }
-        if position.stack.role == Role::BackwardCall && position.sequence.is_none() {
-            shared.backward_call = position.own;
+        if position.caller.stack.role == Role::BackwardCall && position.sequence.is_none() {
+            shared.backward_call = position.own();
         }
 
         let place = mix(position.key(shared), xla_key);
@@ -218,7 +236,7 @@ impl Thread {
         let is_new = found.is_none();
         let entry = found.unwrap_or_else(|| self.add_launch(key, &position, xla_key != 0, shared));
         let observed_origin = (observation.is_some() && xla_key == 0).then(|| position.origin(shared));
-        let known = shared.launches.visit(&mut self.sites.cursor, entry, (position.frames_key, position.stack));
+        let known = shared.launches.visit(&mut self.sites.cursor, entry, position.caller);
         if let Some(origin) = observed_origin {
             known.set_origin(origin);
         }
@@ -244,7 +262,7 @@ impl Thread {
             shared.learning.launched(unknown.filter(|_| xla_key == 0), OPEN_CAPTURES.load(Relaxed) > 0);
             self.sites.last_window = operators::window().unwrap_or(0);
         }
-        let wants_names = position.lacks_module_name && shared.modules.is_time_to_ask(is_new);
+        let wants_names = position.caller.lacks_module_name && shared.modules.is_time_to_ask(is_new);
         if is_new || observation.is_some() {
             shared.keep_to_budget();
         }

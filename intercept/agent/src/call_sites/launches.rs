@@ -8,14 +8,26 @@ use foldhash::fast::FixedState;
 use super::known::KnownLaunch;
 use super::memory::prefetch;
 use super::stacks::Stack;
+use crate::name::Name;
+
+/// What a thread's frames stand for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Caller {
+    /// A hash of the frames and of the modules that run in them, or 0 if there are no frames.
+    pub(super) key: u64,
+    pub(super) stack: Stack,
+    /// The innermost running module that has a name.
+    pub(super) module: Option<&'static Name<'static>>,
+    pub(super) lacks_module_name: bool,
+}
 
 #[repr(C, align(64))]
 struct Entry {
     key: u64,
     /// The place of the launch that followed this one last time.
     next: u32,
-    /// The stack that it was last launched from, and the key of those frames.
-    stack: (u64, Stack),
+    /// Where it was last launched from.
+    caller: Caller,
     known: KnownLaunch,
 }
 
@@ -37,13 +49,10 @@ impl Launches {
         self.entries.len() * (size_of::<Entry>() * 3 / 2 + 32)
     }
 
-    /// The stack of the frames with this key, if they are those that the thread was expected to launch from.
+    /// The caller with this key, if it is the one that the thread was expected to launch from.
     #[inline]
-    pub(super) fn expected_stack(&self, cursor: Cursor, frames_key: u64) -> Option<Stack> {
-        self.entries
-            .get(cursor.expected as usize)
-            .filter(|entry| entry.stack.0 == frames_key)
-            .map(|entry| entry.stack.1)
+    pub(super) fn expected_caller(&self, cursor: Cursor, key: u64) -> Option<Caller> {
+        self.entries.get(cursor.expected as usize).map(|entry| entry.caller).filter(|caller| caller.key == key)
     }
 
     #[inline]
@@ -54,21 +63,21 @@ impl Launches {
 
     pub(super) fn add(&mut self, key: u64, known: KnownLaunch) -> u32 {
         let place = self.entries.len() as u32;
-        self.entries.push(Entry { key, next: 0, stack: Default::default(), known });
+        self.entries.push(Entry { key, next: 0, caller: Caller::default(), known });
         self.places.insert(key, place);
         place
     }
 
-    /// Moves a thread on to the launch at `place`, which it makes from `stack`.
+    /// Moves a thread on to the launch at `place`, which `caller` makes.
     #[inline]
-    pub(super) fn visit(&mut self, cursor: &mut Cursor, place: u32, stack: (u64, Stack)) -> &mut KnownLaunch {
+    pub(super) fn visit(&mut self, cursor: &mut Cursor, place: u32, caller: Caller) -> &mut KnownLaunch {
         if let Some(last) = self.entries.get_mut(cursor.last as usize).filter(|_| place != cursor.expected) {
             last.next = place;
         }
         *cursor = Cursor { last: place, expected: self.entries[place as usize].next };
         self.entries.get(cursor.expected as usize).inspect(|&entry| prefetch(entry));
         let entry = &mut self.entries[place as usize];
-        entry.stack = stack;
+        entry.caller = caller;
         &mut entry.known
     }
 }

@@ -1,5 +1,7 @@
 //! Reading the structs of CPython and PyTorch by address.
 
+use gputap_ring::prefetch_bytes;
+
 /// # Safety
 /// A `T` can be read at `address`.
 #[inline]
@@ -16,12 +18,6 @@ pub(super) fn mix(hash: u64, number: u64) -> u64 {
 
 /// Has the processor fetch a value that will be needed at the next launch.
 #[inline]
-pub(super) fn prefetch<T>(value: &T) {
-    #[cfg(target_arch = "x86_64")]
-    for offset in (0..size_of::<T>()).step_by(64) {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        // SAFETY: every x86-64 processor has the instruction, and the address lies in the value.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(value).cast::<i8>().add(offset)) };
-    }
-    let _ = value;
+pub(super) fn prefetch<T: ?Sized>(value: &T) {
+    prefetch_bytes(std::ptr::from_ref(value).addr(), size_of_val(value));
 }

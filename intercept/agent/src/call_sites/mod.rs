@@ -50,7 +50,8 @@ struct Origin {
 impl Origin {
     #[inline]
     fn key(&self) -> u64 {
-        mix(self.stack, self.module.map_or(0, |name| name.id))
+        // A name is interned, so its address tells it from the others.
+        mix(self.stack, self.module.map_or(0, |name| std::ptr::from_ref(name) as u64))
     }
 }
 
@@ -68,6 +69,7 @@ struct Shared {
 }
 
 impl Shared {
+    #[cold]
     fn keep_to_budget(&mut self) {
         if self.launches.bytes() + self.stacks.bytes() + self.nodes.bytes() + self.sites.bytes() > MAX_BYTES {
             (self.stacks, self.launches, self.backward_call) = Default::default();

@@ -16,6 +16,8 @@ pub(super) struct Modules {
     /// How many launches of modules with no name lie between two requests, and how many have come since the last.
     interval: u32,
     waited: u32,
+    /// Rises whenever an address gets another meaning.
+    pub(super) epoch: u64,
 }
 
 impl Modules {
@@ -27,6 +29,7 @@ impl Modules {
     /// An empty path says that the module has been freed.
     pub(super) fn name(&mut self, address: usize, path: &[u8]) {
         self.by_address.remove(&address);
+        self.epoch += 1;
         if path.is_empty() {
             // Where a whole model goes, another is likely to come.
             self.interval /= 2;

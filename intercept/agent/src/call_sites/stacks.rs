@@ -27,10 +27,12 @@ pub(super) struct Walk {
 
 impl Walk {
     /// `module_code` is the code through which every `nn.Module` is called.
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(python: &Interpreter, module_code: usize) -> Self {
         let (mut walk, mut modules, epoch) = (Self::default(), 0, code_epoch());
-        for frame in python.frames().take(MAX_FRAMES) {
+        let mut frames = python.frames().take(MAX_FRAMES).peekable();
+        frames.peek().inspect(|innermost| innermost.prefetch_callers());
+        for frame in frames {
             walk.key = mix(walk.key, python.instruction(frame)) | 1;
             if python.code(frame) == module_code && module_code != 0 && modules < MAX_MODULES {
                 walk.modules[modules] = python.local(frame, 0);
@@ -144,6 +146,7 @@ impl Stacks {
     }
 
     /// The calling thread's native stack.
+    #[inline(never)]
     pub(super) fn native(&mut self) -> Stack {
         let addresses = native::return_addresses();
         let key = addresses.iter().fold(0, |key, &address| mix(key, address as u64));

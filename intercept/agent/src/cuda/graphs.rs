@@ -48,6 +48,8 @@ fn site_of_new_node(thread: &mut Thread) -> u64 {
 
 impl GraphNodes {
     /// CUPTI calls back on the thread that makes the node. Making a graph executable clones its nodes.
+    #[cold]
+    #[inline(never)]
     pub(super) fn on_node(&self, cupti: &Cupti, callback: u32, data: &GraphData) {
         let id_of = |node: usize| {
             let mut id = 0;

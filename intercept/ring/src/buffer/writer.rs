@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
 use super::{Buffer, Header, MAX_RECORD_WORDS, Word};
+use crate::prefetch_bytes;
 use crate::record::{Body, Kind};
 
 /// Writes records to one buffer. It takes no lock, allocates nothing and makes no system call.
@@ -72,6 +73,8 @@ impl<'a, W: Word> Writer<'a, W> {
         self.store_after_header(self.head, body, payload);
         self.head = self.head.wrapping_add(header.words());
         self.buffer.head.store(self.head, Release);
+        // Otherwise the job's next atomic instruction after a write waits for its lines.
+        prefetch_bytes(std::ptr::from_ref(self.buffer.word(self.head.wrapping_add(8))).addr(), 128);
         true
     }
 

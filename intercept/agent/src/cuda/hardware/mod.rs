@@ -106,6 +106,8 @@ impl Hardware {
 
     /// # Safety
     /// CUPTI has just called back with these arguments.
+    #[cold]
+    #[inline(never)]
     pub(super) unsafe fn on_resource(&'static self, id: u32, resource: &Resource) {
         if id == MODULE_LOADED {
             // SAFETY: CUPTI's contract.
@@ -142,6 +144,8 @@ impl Hardware {
 
     /// # Safety
     /// CUPTI has just called back with this, at the start of a function of the driver.
+    #[cold]
+    #[inline(never)]
     pub(super) unsafe fn before_call(&'static self, call: &CallbackData) {
         if self.session.settings.counters.is_empty() && self.last_context.load(Relaxed) == call.context {
             return;
@@ -166,6 +170,8 @@ impl Hardware {
 
     /// # Safety
     /// CUPTI has just called back with this, at the end of a function of the driver.
+    #[cold]
+    #[inline(never)]
     pub(super) unsafe fn after_call(&'static self, call: &CallbackData) {
         if self.session.settings.counters.is_empty() {
             return;

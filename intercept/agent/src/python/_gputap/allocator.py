@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from . import hooks, native
@@ -61,6 +62,11 @@ def _ran_out(device: int, requested: int, *_: Any) -> None:
     hooks.guarded(_write, device, requested)
 
 
+@functools.lru_cache(None)
+def _total_bytes(device: int) -> int:
+    return int(_torch.cuda.get_device_properties(device).total_memory)
+
+
 def _write(device: int, requested: int) -> None:
     try:
         stats = _torch._C._cuda_memoryStats(device)
@@ -70,5 +76,5 @@ def _write(device: int, requested: int) -> None:
     allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]["current"]
     if reserved or requested:
         fraction = _torch._C._cuda_getMemoryFraction(device) if hasattr(_torch._C, "_cuda_getMemoryFraction") else 1
-        limit = int(fraction * _torch.cuda.get_device_properties(device).total_memory)
+        limit = int(fraction * _total_bytes(device))
         native.write_allocator_state(device, allocated["current"], reserved, allocated["peak"], limit, requested)
