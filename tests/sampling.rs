@@ -106,6 +106,27 @@ fn totals_are_estimates_for_the_whole_run_and_the_steps_are_exact() {
 }
 
 #[test]
+fn the_work_of_a_jobs_start_stands_for_itself_alone() {
+    let scratch = Scratch::new();
+    let script = format!("cuda tracing-costs=5000 duration=900000 kernel=load {} real-clock", simulated(200, 10_000));
+    let outcome = scratch.run(BUDGET, &script);
+    outcome.says("  1  load").says("200  big");
+    assert!(scratch.rows::<Kernel>().len() < 50);
+    assert_eq!(each(&report(&scratch, "")["top_kernels"], "calls"), json!([1, 200, 200]));
+}
+
+#[test]
+fn slices_of_time_before_the_first_step_do_not_stand_for_steps() {
+    let scratch = Scratch::with_config("[capture]\nsample_every = '400ms'\nsample_for = '100ms'\n");
+    let script = "cuda repeat=300 { kernel=early sleep=5 } repeat=40 { push=step kernel=k sleep=1 pop }";
+    let outcome = scratch.run("-c c.toml --preset light", script);
+    let early = scratch.rows::<Kernel>().into_iter().filter(|it| it.name == "early");
+    let estimate: i32 = early.map(|it| it.weight.unwrap_or(1)).sum();
+    outcome.says(&format!(" {estimate}  early"));
+    assert_eq!(report(&scratch, "")["top_kernels"][0]["calls"], estimate);
+}
+
+#[test]
 fn diff_compares_a_sampled_run_with_a_whole_one() {
     let scratch = Scratch::new();
     scratch.run("-d whole", &format!("cuda {STEADY}")).success();

@@ -18,4 +18,7 @@ SELECT run, pid, rank, device, is_steady,
     sum(process_exposed_comm_ns + coalesce(CAST(process_exposed_comm_ns * (weight * scale - 1) AS BIGINT), 0)) AS process_exposed_comm_ns,
     sum(process_exposed_copy_ns + coalesce(CAST(process_exposed_copy_ns * (weight * scale - 1) AS BIGINT), 0)) AS process_exposed_copy_ns,
     sum(process_idle_ns + coalesce(CAST(process_idle_ns * (weight * scale - 1) AS BIGINT), 0)) AS process_idle_ns
-FROM weighed CROSS JOIN scaling GROUP BY 1, 2, 3, 4, 5
+FROM (
+    SELECT weighed.*, coalesce(step_scale, slice_scale) AS scale
+    FROM step_scales RIGHT JOIN weighed ON step_weight = weight CROSS JOIN scaling
+) with_scale GROUP BY 1, 2, 3, 4, 5

@@ -31,4 +31,7 @@ SELECT run, pid, rank, period, has_startup, cause, file, line, function, host_ra
     sum(calls + coalesce(CAST(calls * (weight * scale - 1) AS BIGINT), 0)) AS calls,
     sum(host_ns + coalesce(CAST(host_ns * (weight * scale - 1) AS BIGINT), 0)) AS host_ns,
     sum(stalls * coalesce(weight * scale, 1)) AS stalls
-FROM windows CROSS JOIN scaling GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
+FROM (
+    SELECT windows.*, coalesce(step_scale, slice_scale) AS scale
+    FROM step_scales RIGHT JOIN windows ON step_weight = weight CROSS JOIN scaling
+) with_scale GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11

@@ -1,6 +1,7 @@
 -- The time of each call site in a step, by the same steps as time_in_a_step.
 WITH bounds AS (
-    SELECT ceil(max(step) / 10e0) AS first_step, max(step) AS last_step FROM steps WHERE duration_ns IS NOT NULL
+    SELECT ceil(coalesce(max(CASE WHEN sampled THEN step END), max(step)) / 10e0) AS first_step, max(step) AS last_step
+    FROM steps WHERE duration_ns IS NOT NULL
 ),
 steady AS (
     SELECT call_site, run, pid, CASE WHEN first_step IS NOT NULL THEN step END AS step, duration_ns

@@ -12,4 +12,7 @@ WITH weighed AS (
 SELECT call_site, sum(kernels + coalesce(CAST(kernels * (weight * scale - 1) AS BIGINT), 0)) AS kernels,
     sum(copies + coalesce(CAST(copies * (weight * scale - 1) AS BIGINT), 0)) AS copies,
     sum(total_ns + coalesce(CAST(total_ns * (weight * scale - 1) AS BIGINT), 0)) AS total_ns, max(kernel) AS kernel
-FROM weighed CROSS JOIN scaling GROUP BY call_site
+FROM (
+    SELECT weighed.*, coalesce(step_scale, slice_scale) AS scale
+    FROM step_scales RIGHT JOIN weighed ON step_weight = weight CROSS JOIN scaling
+) with_scale GROUP BY call_site

@@ -1,7 +1,8 @@
 -- The time of each kernel, copy and range in a step, by the steps whose detail is stored. The first tenth of the steps
--- warms up, and is left out. A job with no steps counts as one.
+-- up to the last traced one warms up, and is left out. A job with no steps counts as one.
 WITH bounds AS (
-    SELECT ceil(max(step) / 10e0) AS first_step, max(step) AS last_step FROM steps WHERE duration_ns IS NOT NULL
+    SELECT ceil(coalesce(max(CASE WHEN sampled THEN step END), max(step)) / 10e0) AS first_step, max(step) AS last_step
+    FROM steps WHERE duration_ns IS NOT NULL
 ),
 spans AS (
     SELECT 'kernel' AS kind, name, run, pid, step, duration_ns FROM kernels

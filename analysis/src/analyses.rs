@@ -8,7 +8,7 @@ const ALL: &[(&str, &str)] = analyses! {
     extent processes_by_end gpus lost pauses
     step_percentiles step_times step_kinds step_classes slow_steps
     neighbours stored_neighbours stored_slow_steps slow_step_causes
-    scaling highest_overhead stepping gpu_totals ranks each_gpu typical_step
+    scaling step_scales highest_overhead stepping gpu_totals ranks each_gpu typical_step
     top_kernels top_kernel_stats top_ranges
     site_extent sites site_times stored_site_times peaks site_totals attribution
     top_lines top_model_lines line_parts top_operators matrix_products stack_times
