@@ -611,7 +611,7 @@ tables! {
         low: f64,
         /// The upper end.
         high: f64,
-        /// The part of `ratio` that is an estimate of what the vendor's library costs between samples.
+        /// The part of `ratio` that is an estimate of what the job pays between samples.
         unseen: f64,
         /// By how much a traced step is slower than an untraced one, with the switching.
         tracing: f64,

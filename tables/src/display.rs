@@ -51,7 +51,7 @@ pub fn describe_overhead(overhead: &Overhead) -> [String; 2] {
             format!("It cannot see the idle profiler between samples, for which {} is added{verdict}", percent(unseen))
         }
         "idle" => format!("It cannot see the idle profiler between samples, or the hooks that are always on{verdict}"),
-        _ => format!("It cannot see the hooks that are always on{verdict}"),
+        _ => format!("It cannot see the hooks that are always on, for which {} is added{verdict}", percent(unseen)),
     };
     let [ratio, low, high] = [ratio, low, high].map(percent);
     let measured = format!("Tracing {:.0}% of the time cost the job {ratio} ({low} to {high})", 100.0 * traced);

@@ -182,6 +182,15 @@ fn within_a_budget_the_optimizers_hooks_do_not_cut_a_step_range_short() {
 }
 
 #[test]
+#[ignore = "needs Python"]
+fn within_a_budget_the_few_launches_of_a_slow_start_are_all_traced() {
+    let scratch = Scratch::new();
+    Outcome::of(&mut NEWEST.command(&scratch, "gputap run --max-overhead 1% -- python loads_slowly.py")).success();
+    let early = scratch.rows::<Kernel>().into_iter().filter(|kernel| kernel.step.is_none());
+    assert_eq!(tally(early.map(|kernel| kernel.weight)), [(None, 40)]);
+}
+
+#[test]
 #[ignore = "needs PyTorch"]
 fn a_step_kernel_that_the_user_has_set_takes_precedence() {
     let scratch = Scratch::with_config("capture.step_kernel = '^mse_loss_backward$'");

@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+use gputap_ring::Control;
 use gputap_ring::record::{Api, Call, CallFlags, Kind};
 
 use crate::call_sites::ThreadSites;
@@ -18,6 +19,8 @@ use crate::sys::ForkHandler;
 
 pub(crate) struct Thread {
     pub(crate) session: &'static Session,
+    /// The session's. Each event reads it first, and this way that need not wait for the session's own cache line.
+    control: Control<'static>,
     pub(crate) tid: u32,
     pub(crate) emitter: Emitter,
     pub(crate) ranges: OpenRanges,
@@ -45,6 +48,7 @@ impl Thread {
         };
         Self {
             session,
+            control: session.control(),
             tid,
             emitter: Emitter::new(session, writer),
             ranges: OpenRanges::new(session, range_stack),
@@ -146,7 +150,7 @@ pub(crate) fn with<T>(writes: Option<Kind>, body: impl FnOnce(&mut Thread) -> T)
             };
             // SAFETY: the box is this thread's, and `Borrowed` keeps out a second borrow.
             let thread = unsafe { &mut *pointer };
-            let is_recording = !thread.session.control().is_closed() || thread.join_newer_session();
+            let is_recording = !thread.control.is_closed() || thread.join_newer_session();
             let result = is_recording.then(|| body(thread));
             state.set(State::Ready(pointer));
             result

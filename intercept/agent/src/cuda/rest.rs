@@ -26,6 +26,8 @@ const LAUNCH_GAP_NS: u64 = 50_000;
 const IDLE_NS_FOR_A_LAUNCH: f64 = 1000.0;
 const IDLE_NS_FOR_A_QUEUED_LAUNCH: f64 = 200.0;
 const IDLE_NS_FOR_A_NODE: f64 = 80.0;
+/// What a launch still costs once CUPTI is finalized, with its share of the hooks in Python.
+const FINALIZED_NS_FOR_A_LAUNCH: f64 = 200.0;
 
 /// Each finalizing leaves some of CUPTI's memory behind. So it is done only so often at first, and so often in an hour.
 const FINALIZINGS: [u64; 2] = [192, 2];
@@ -96,6 +98,11 @@ impl Load {
     pub(super) fn idle_share(&self) -> f64 {
         let launch_ns = if self.is_bound_by_the_host() { IDLE_NS_FOR_A_LAUNCH } else { IDLE_NS_FOR_A_QUEUED_LAUNCH };
         (self.launches as f64 * launch_ns + self.nodes as f64 * IDLE_NS_FOR_A_NODE) / self.span_ns()
+    }
+
+    /// The share of the time that is estimated to be lost while CUPTI is finalized.
+    pub(super) fn finalized_share(&self) -> f64 {
+        self.launches as f64 * FINALIZED_NS_FOR_A_LAUNCH / self.span_ns()
     }
 }
 

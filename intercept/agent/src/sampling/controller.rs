@@ -74,7 +74,9 @@ struct Sample {
 
 pub(super) struct Controller {
     goal: Goal,
-    pub(super) switching_leaks: bool,
+    is_of_slices: bool,
+    /// Whether the vendor's library is started anew for each sample. That takes time, and leaves some memory behind.
+    pub(super) restarts: bool,
     /// The share of the time that the vendor's library is estimated to cost between samples.
     pub(super) unseen: f64,
     plan: Option<Plan>,
@@ -104,7 +106,8 @@ impl Controller {
         let (reference_seconds, cost, untraced_seconds, traced_seconds, earlier_seconds) = Default::default();
         Self {
             goal,
-            switching_leaks: false,
+            is_of_slices: false,
+            restarts: false,
             unseen: 0.0,
             plan: None,
             first_seconds: None,
@@ -125,7 +128,7 @@ impl Controller {
 
     /// A controller for slices of time, whose cost cannot be measured. [`Self::end_step`] is not called on it.
     pub(super) fn of_slices(goal: Goal, seconds: f64) -> Self {
-        let mut controller = Self::new(goal);
+        let mut controller = Self { is_of_slices: true, ..Self::new(goal) };
         controller.make_plan(seconds);
         controller
     }
@@ -142,10 +145,11 @@ impl Controller {
             }
             Goal::Budget(budget) => {
                 let budget = (budget - self.unseen).max(LEAST_LEFT * budget);
-                let (block, share) = (block_for(SAMPLE_SECONDS), PLANNED_SHARE * budget / self.cost.for_planning());
+                let (block, share) =
+                    (block_for(SAMPLE_SECONDS), PLANNED_SHARE * budget / self.cost.for_planning(self.restarts));
                 let needed = ((block + 1) as f64 / share).min(LONGEST_PERIOD_SECONDS / seconds).min(1e12);
                 let aged = (self.all_seconds / PERIODS_IN_THE_AGE).min(LEAKING_PERIOD_SECONDS) / seconds;
-                let needed = if self.switching_leaks { needed.max(aged) } else { needed };
+                let needed = if self.restarts { needed.max(aged) } else { needed };
                 // A period shrinks only for a clear reason, so that noise does not part the ranks.
                 let kept = self.plan.map(|it| it.period).filter(|&it| (needed..2.5 * needed).contains(&(it as f64)));
                 let period = kept.unwrap_or((needed.ceil() as u64).next_power_of_two()).max(BLOCKS_IN_A_PERIOD * block);
@@ -181,7 +185,9 @@ impl Controller {
             && self.last_extra.is_none_or(|last| step - last >= PERIODS_FOR_AN_EXTRA * plan.period);
         // The first steps are the sample of the first period.
         let is_paid_for = matches!(self.goal, Goal::Rate(..)) || (self.first_seconds.is_none() && step >= plan.period);
-        if !(is_extra || (is_paid_for && plan.begins_at(step + 1))) {
+        // Totals tell slices from the first steps by their weights, so no slice has the weight 1.
+        let is_too_soon = self.is_of_slices && self.unrepresented < plan.length();
+        if is_too_soon || !(is_extra || (is_paid_for && plan.begins_at(step + 1))) {
             return None;
         }
         self.last_extra = if is_extra { Some(step) } else { self.last_extra };
@@ -256,9 +262,8 @@ impl Controller {
     fn add_untraced(&mut self, seconds: f64) {
         self.untraced_seconds.drain(..usize::from(self.untraced_seconds.len() == COMPARED_STEPS));
         self.untraced_seconds.push_back(seconds);
-        if self.plan.is_none() {
-            return;
-        }
+        let Some(plan) = self.plan else { return };
+        self.cost.add_untraced(seconds, plan.length());
         self.wants_extra |= seconds > SLOW_STEP * self.reference_seconds[1];
         let latest = self.latest_seconds().max(1e-6);
         let has_changed = |from: f64, factor: f64| (latest / from).max(from / latest) > factor;
@@ -269,11 +274,12 @@ impl Controller {
         (self.reference_seconds[1], self.wants_extra) = (latest, true);
         if has_changed(self.reference_seconds[0], CHANGE[1]) {
             let Estimate { share, error } =
-                self.cost.estimate().unwrap_or(Estimate { share: self.cost.for_planning(), error: 0.0 });
+                self.cost.estimate().unwrap_or(Estimate { share: self.cost.for_planning(self.restarts), error: 0.0 });
             let lately = std::mem::take(&mut self.traced_seconds[0]);
             self.earlier_seconds.share += share * lately;
             self.earlier_seconds.error += error * lately;
-            self.cost.start_over(latest / std::mem::replace(&mut self.reference_seconds[0], latest));
+            let factor = latest / std::mem::replace(&mut self.reference_seconds[0], latest);
+            self.cost.start_over(factor, self.restarts);
             self.untraced_seconds = [latest].into();
             self.make_plan(latest);
         }
@@ -304,14 +310,19 @@ mod tests {
             }
         }
 
+        /// From 0 to 1.
+        fn random(&mut self) -> f64 {
+            self.noise = self.noise.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (self.noise >> 40) as f64 / f64::from(1 << 24)
+        }
+
         /// Returns the overhead of these steps. Their times vary by up to `jitter` of themselves.
         fn run(&mut self, steps: u64, seconds: f64, cost: f64, jitter: f64) -> f64 {
             let mut added = 0.0;
             for _ in 0..steps {
                 let traced = self.controller.begin_step(self.step);
                 let extra = traced.map_or(0.0, |(_, is_first)| cost + 0.004 * f64::from(is_first));
-                self.noise = self.noise.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-                let factor = 1.0 + jitter * ((self.noise >> 40) as f64 / f64::from(1 << 23) - 1.0);
+                let factor = 1.0 + jitter * (2.0 * self.random() - 1.0);
                 self.reported = self.controller.end_step(seconds * factor + extra).or(self.reported);
                 self.weights.push(traced.map(|it| it.0));
                 (self.step, added) = (self.step + 1, added + extra);
@@ -343,6 +354,25 @@ mod tests {
         assert!((0.25..0.4).contains(&job.reported.unwrap().of_a_traced_step));
         assert_eq!(job.run(300, 0.016, 0.005, 0.03), 0.0);
         assert!((0.006..0.01).contains(&job.reported.unwrap().whole.share));
+    }
+
+    #[test]
+    fn on_a_host_that_is_slow_for_a_while_and_then_fast_it_keeps_the_budget_and_its_interval_holds() {
+        let runs = (0..100).map(|seed| {
+            let mut job = Job::new(0.01, seed);
+            job.controller.restarts = true;
+            let (mut spent, mut all) = (0.0, 0.0);
+            while job.step < 1000 {
+                let (steps, seconds) = (2 + (job.random() * 12.0) as u64, if job.random() < 0.4 { 0.03 } else { 0.02 });
+                spent += job.run(steps, seconds, 0.25 * seconds, 0.02) * steps as f64 * seconds;
+                all += steps as f64 * seconds;
+            }
+            let Estimate { share, error } = job.reported.unwrap().whole;
+            (spent / all, (share - spent / all).abs() < 2.0 * error)
+        });
+        let (overheads, are_within): (Vec<_>, Vec<_>) = runs.unzip();
+        let (mean, within) = (overheads.iter().sum::<f64>() / 100.0, are_within.iter().filter(|&&it| it).count());
+        assert!(mean < 0.01 && within >= 85, "{mean}, and {within} within their intervals");
     }
 
     #[test]
@@ -384,9 +414,9 @@ mod tests {
     }
 
     #[test]
-    fn where_switching_leaks_a_week_has_a_few_hundred_samples() {
+    fn where_restarts_a_week_has_a_few_hundred_samples() {
         let mut job = Job::new(0.01, 6);
-        job.controller.switching_leaks = true;
+        job.controller.restarts = true;
         job.run(7 * 86_400, 1.0, 0.1, 0.03);
         let samples = job.weights.iter().filter(|&&it| it == Some(Weight::Steps(0))).count();
         assert!((150..350).contains(&samples), "{samples}");

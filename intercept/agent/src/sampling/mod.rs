@@ -7,7 +7,7 @@ mod plan;
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use gputap_ring::Settings;
@@ -16,6 +16,7 @@ use gputap_ring::record::{self, Api, BetweenSamples, CallFlags, NONE};
 use crate::collectives::OPEN_CAPTURES;
 use crate::name::Name;
 use crate::open_calls::OpenCall;
+use crate::python;
 use crate::session::Session;
 use crate::sys::{AtomicFn, lock, unix_now_ns};
 use crate::thread::Thread;
@@ -25,6 +26,9 @@ use controller::{Controller, Goal, Overhead, Weight};
 const SLICE_NS: u64 = 100_000_000;
 /// A job whose framework announces no steps is traced for this long from its first launch, and then in slices.
 const STARTUP: Duration = Duration::from_secs(3);
+/// A Python job may load its model for long before it makes an optimizer, and the few launches of that cost nothing. So
+/// unless it has graphs, its start also lasts for this many launches.
+const STARTUP_LAUNCHES: u32 = 50_000;
 /// A job that has begun no step for this long is traced in slices too.
 const LONGEST_STEP: Duration = Duration::from_secs(600);
 const UNTRACED: u64 = u64::MAX;
@@ -71,6 +75,8 @@ pub(crate) struct Sampling {
     stamp: AtomicU64,
     level: AtomicU8,
     has_launched: AtomicBool,
+    /// How many more launches the job's start may have. Threads may miss each other's.
+    startup_launches: AtomicU32,
     /// When the job's second step began, since 1970, or 0.
     pub(crate) warm_ns: AtomicU64,
     /// Whether the job's steps are found by watching its launches.
@@ -93,6 +99,7 @@ impl Sampling {
             stamp: AtomicU64::new(NONE.into()),
             level: AtomicU8::new(Level::Tracing as u8),
             has_launched: AtomicBool::new(false),
+            startup_launches: AtomicU32::new(if python::can_be_asked() { STARTUP_LAUNCHES } else { 0 }),
             warm_ns: AtomicU64::new(0),
             needs_launches: AtomicBool::new(false),
             switch: AtomicFn::none(),
@@ -127,6 +134,9 @@ impl Sampling {
     pub(crate) fn stamp(&self, call: &mut OpenCall) {
         if !self.has_launched.load(Relaxed) {
             self.has_launched.store(true, Relaxed);
+        }
+        if let Some(left) = self.startup_launches.load(Relaxed).checked_sub(1) {
+            self.startup_launches.store(left, Relaxed);
         }
         let stamp = self.stamp.load(Relaxed);
         call.flags |= if stamp == UNTRACED { CallFlags::UNSAMPLED } else { CallFlags::SAMPLED };
@@ -172,7 +182,9 @@ impl Sampling {
             state.last_sign = Instant::now();
             state.first_launch.get_or_insert(state.last_sign);
         }
-        let expects_steps = state.step.is_some() || session.steps.are_expected();
+        let has_graphs = self.switch.get().is_some_and(|switch| switch().needs_lead_out);
+        let may_be_loading = self.startup_launches.load(Relaxed) > 0 && !has_graphs;
+        let expects_steps = state.step.is_some() || session.steps.are_expected() || may_be_loading;
         let startup = if let Goal::Rate(seconds, _) = self.goal { Duration::from_secs_f64(seconds) } else { STARTUP };
         let since = state.step.map(|step| step.1).or(state.first_launch);
         if since.is_some_and(|since| since.elapsed() > if expects_steps { LONGEST_STEP } else { startup }) {
@@ -219,7 +231,7 @@ impl Sampling {
         let seconds = previous.map(|(_, began)| ended.unwrap_or(now).saturating_duration_since(began).as_secs_f64());
         if let Some(switch) = self.switch.get().filter(|_| state.steps.may_plan_anew()) {
             let (between_samples, unseen) = (switch().rest)();
-            (state.steps.switching_leaks, state.steps.unseen) = (between_samples == BetweenSamples::Off, unseen);
+            (state.steps.restarts, state.steps.unseen) = (between_samples == BetweenSamples::Off, unseen);
         }
         let overhead = seconds.and_then(|seconds| state.steps.end_step(seconds));
         let traced = state.steps.begin_step((step - 1).into());

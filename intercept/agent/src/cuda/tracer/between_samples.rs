@@ -37,7 +37,7 @@ impl Tracer {
     pub(in crate::cuda) fn rest(&self) -> Rest {
         match self.level() {
             _ if !self.cupti.can_disable_kernels_safely() => (BetweenSamples::Tracing, 0.0),
-            _ if self.can_finalize() => (BetweenSamples::Off, 0.0),
+            _ if self.can_finalize() => (BetweenSamples::Off, lock(&self.delivery).load.finalized_share()),
             _ => (BetweenSamples::Idle, lock(&self.delivery).load.idle_share()),
         }
     }

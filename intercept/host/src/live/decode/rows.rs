@@ -213,7 +213,7 @@ pub(super) fn overhead(record: &record::Overhead, time_ns: i64, budget: Option<f
     let [measured, error, tracing, traced, unseen] = figures;
     // What is not measured may be off by half.
     let margin = 1.96 * error + unseen / 2.0;
-    let [ratio, low, high] = [0.0, -margin, margin].map(|offset| (measured + unseen + offset).max(0.0));
+    let [ratio, low, high] = [0.0, -margin, margin].map(|offset| (measured.max(0.0) + unseen + offset).max(0.0));
     let between_samples = match BetweenSamples::from_code(record.between_samples as u16) {
         Some(BetweenSamples::Off) => text!("off"),
         Some(BetweenSamples::Tracing) => text!("tracing"),
