@@ -103,7 +103,8 @@ def print_costs(times: list[Times]) -> None:
     print(f"{BARE}: {1e3 * statistics.fmean(statistics.fmean(it[BARE]) for it in times):.2f} ms")
     for name in list(times[0])[1:]:
         print(f"{name}: {interval([added(it, name) for it in times if name in it])} %")
-    print(f"{FULL} above {FLOOR}: {interval([added(it, FULL) - added(it, FLOOR) for it in times])} points")
+    if FULL in times[0]:
+        print(f"{FULL} above {FLOOR}: {interval([added(it, FULL) - added(it, FLOOR) for it in times])} points")
     for peer in (peer for peer in PEERS if peer in times[0]):
         print(f"{FULL} over {peer}: {interval([added(it, FULL) / added(it, peer) for it in times if peer in it])}")
 
@@ -136,6 +137,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gputap", default="gputap")
     parser.add_argument("--nsys", help="the program; without it, the peers are left out")
+    parser.add_argument("--budget-only", action="store_true", help="leave out all that trace every kernel")
     parser.add_argument("--toolkit", type=Path, default=Path("/usr/local/cuda"))
     parser.add_argument("--shape", choices=TURN_STEPS, required=True)
     parser.add_argument("--groups", type=int, choices=STUDENT, default=5)
@@ -148,12 +150,9 @@ def main() -> None:
         scratch = args.keep or Path(temporary)
         scratch.mkdir(parents=True, exist_ok=True)
         run = [args.gputap, "run", "-d", "{output}"]
-        contenders = {
-            BARE: Contender(),
-            BUDGET: Contender([*run, "--max-overhead", "1%", "--"]),
-            FULL: Contender([*run, "--"]),
-            FLOOR: floor(Path(temporary), args.toolkit),
-        }
+        contenders = {BARE: Contender(), BUDGET: Contender([*run, "--max-overhead", "1%", "--"])}
+        if not args.budget_only:
+            contenders |= {FULL: Contender([*run, "--"]), FLOOR: floor(Path(temporary), args.toolkit)}
         if args.nsys:
             nsys = [
                 "profile",
@@ -166,11 +165,9 @@ def main() -> None:
                 "-o",
                 "{output}",
             ]
-            contenders[PEERS[0]] = Contender(
-                [args.nsys, *nsys], groups=max(2, args.groups - 1), rounds=args.rounds // 2
-            )
+            contenders[PEERS[0]] = Contender([args.nsys, *nsys], groups=3 + (args.groups > 4), rounds=args.rounds // 2)
             # It takes seconds to end a turn.
-            contenders[PEERS[1]] = Contender(after=["--torch-profiler"], groups=max(2, args.groups - 2), rounds=3)
+            contenders[PEERS[1]] = Contender(after=["--torch-profiler"], groups=2 + (args.groups > 4), rounds=3)
         with contextlib.ExitStack() as running:
             groups: list[dict[str, Job]] = [{} for _ in range(args.groups)]
             for number, (name, contender) in enumerate(contenders.items()):
@@ -181,7 +178,8 @@ def main() -> None:
                 job.stdin.close()  # type: ignore[union-attr]
             (scratch / "times.json").write_text(json.dumps(times))
             print_costs(times)
-        print_own_figures(args.gputap, groups)
+        if not args.budget_only:
+            print_own_figures(args.gputap, groups)
 
 
 if __name__ == "__main__":
