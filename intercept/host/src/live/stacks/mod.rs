@@ -21,6 +21,10 @@ use memory::Memory;
 const SAMPLE_EVERY: Duration = Duration::from_millis(10);
 /// The most that sampling may take of one core. With more threads to read, each is read less often.
 const CORE_SHARE: f64 = 0.011;
+/// The deep and ever new stacks of a job's imports are dear to read, and must not thin out the samples of its steps.
+/// So the rate is set anew this often, and falls by at most this factor.
+const ADAPT_EVERY: Duration = Duration::from_millis(500);
+const LARGEST_SLOWING: f64 = 1.5;
 /// A sample says nothing of a longer time, as when gputap itself was held up.
 const LONGEST_SAMPLE: Duration = Duration::from_millis(500);
 const MAX_THREADS: usize = 16;
@@ -156,10 +160,10 @@ fn run(new_targets: &mpsc::Receiver<Weak<Mutex<Target>>>) {
         }
         let length = std::mem::replace(&mut last, Instant::now()).elapsed().min(LONGEST_SAMPLE);
         targets.retain(|target| target.upgrade().inspect(|target| lock(target).sample(length)).is_some());
-        if measured.0.elapsed() > 100 * period {
+        if measured.0.elapsed() > ADAPT_EVERY {
             let (since, before) = std::mem::replace(&mut measured, (Instant::now(), own_processor_time()));
             let share = measured.1.saturating_sub(before).div_duration_f64(since.elapsed());
-            period = period.mul_f64(share / CORE_SHARE).clamp(SAMPLE_EVERY, LONGEST_SAMPLE / 2);
+            period = period.mul_f64((share / CORE_SHARE).min(LARGEST_SLOWING)).clamp(SAMPLE_EVERY, LONGEST_SAMPLE / 2);
         }
     }
 }
