@@ -154,6 +154,7 @@ def main() -> None:
         if not args.budget_only:
             contenders |= {FULL: Contender([*run, "--"]), FLOOR: floor(Path(temporary), args.toolkit)}
         if args.nsys:
+            peer_groups = 4 if args.groups > 4 else 3
             nsys = [
                 "profile",
                 "-t",
@@ -165,9 +166,9 @@ def main() -> None:
                 "-o",
                 "{output}",
             ]
-            contenders[PEERS[0]] = Contender([args.nsys, *nsys], groups=3 + (args.groups > 4), rounds=args.rounds // 2)
+            contenders[PEERS[0]] = Contender([args.nsys, *nsys], groups=peer_groups, rounds=args.rounds // 2)
             # It takes seconds to end a turn.
-            contenders[PEERS[1]] = Contender(after=["--torch-profiler"], groups=2 + (args.groups > 4), rounds=3)
+            contenders[PEERS[1]] = Contender(after=["--torch-profiler"], groups=peer_groups - 1, rounds=3)
         with contextlib.ExitStack() as running:
             groups: list[dict[str, Job]] = [{} for _ in range(args.groups)]
             for number, (name, contender) in enumerate(contenders.items()):

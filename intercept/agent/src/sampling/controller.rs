@@ -414,7 +414,7 @@ mod tests {
     }
 
     #[test]
-    fn where_restarts_a_week_has_a_few_hundred_samples() {
+    fn where_each_sample_restarts_the_library_a_week_has_a_few_hundred_samples() {
         let mut job = Job::new(0.01, 6);
         job.controller.restarts = true;
         job.run(7 * 86_400, 1.0, 0.1, 0.03);
